@@ -1,0 +1,43 @@
+// Command verbstress drives RDMA queue pairs through scripted scenarios and says why they fail.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"verbstress/internal/exit"
+)
+
+// subcommands holds a constructor from each subcommand's file.
+var subcommands []func() *cobra.Command
+
+func main() {
+	root := &cobra.Command{
+		Use:           "verbstress",
+		Short:         "Stress RDMA verbs, reproduce failures and say why they happened",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	for _, build := range subcommands {
+		root.AddCommand(build())
+	}
+	// Cobra rejects unknown commands, flags and arguments before this hook runs.
+	accepted := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		accepted = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(context.Background())
+	if err != nil && !accepted {
+		err = exit.Usagef("%w\nSee '%s --help'", err, cmd.CommandPath())
+	}
+	if _, silent := errors.AsType[exit.Status](err); err != nil && !silent {
+		fmt.Fprintln(os.Stderr, "verbstress:", err)
+	}
+	os.Exit(int(exit.Code(err)))
+}
