@@ -1,0 +1,89 @@
+// Package scenarios reads, checks and expands scenario files, and holds the built-in catalogue.
+package scenarios
+
+// Case is a scenario with one value for every parameter: all that is needed to run it again.
+type Case struct {
+	Name  string `json:"name"`
+	About string `json:"about,omitempty"`
+	Risk  Risk   `json:"risk,omitempty"`
+	// Journal has each control call put on disk, and acknowledged by the coordinator, before it is made.
+	Journal bool `json:"journal,omitempty"`
+	// Params holds the parameters and matrix values that Steps were resolved with.
+	Params Params `json:"params,omitempty"`
+	Steps  []Step `json:"steps"`
+}
+
+// Risk says what a scenario may do to the nodes and their other users.
+type Risk string
+
+// The risks. An empty one means RiskSafe.
+const (
+	RiskSafe       Risk = "safe"
+	RiskLoad       Risk = "load"
+	RiskDisruptive Risk = "disruptive"
+)
+
+// Side names one end of a pair. The node that runs the command is side a.
+type Side string
+
+// The sides. Only some faults take SideBoth.
+const (
+	SideA    Side = "a"
+	SideB    Side = "b"
+	SideBoth Side = "both"
+)
+
+// Other is the opposite side.
+func (s Side) Other() Side {
+	if s == SideB {
+		return SideA
+	}
+	return SideB
+}
+
+// Step holds exactly one action. Unset values are left to the runner's defaults.
+type Step struct {
+	Connect    *Connect    `json:"connect,omitempty"`
+	Traffic    *Traffic    `json:"traffic,omitempty"`
+	Disconnect *Disconnect `json:"disconnect,omitempty"`
+	Fault      *Fault      `json:"fault,omitempty"`
+	Heal       *Heal       `json:"heal,omitempty"`
+	Probe      *Probe      `json:"probe,omitempty"`
+	Repeat     *Repeat     `json:"repeat,omitempty"`
+	Sleep      *Duration   `json:"sleep,omitempty"`
+
+	// During runs in the middle of this step's traffic. Traffic with neither iters nor duration lasts as long.
+	During []Step `json:"during,omitempty"`
+	// Expect is the failure that must come within this step, or within any step inside it.
+	Expect *Expect `json:"expect,omitempty"`
+}
+
+// Disconnect destroys a link, and checks that its objects are gone.
+type Disconnect struct {
+	Link string `json:"link,omitempty"`
+}
+
+// Heal undoes every host, switch, stop and injected fault staged so far.
+type Heal struct{}
+
+// Probe makes each call from the device list through PD, MR, CQ and QP on both sides, one at a time.
+type Probe struct{}
+
+// Repeat runs steps again and again: Times over, or until Duration has passed. With neither, it runs them once.
+type Repeat struct {
+	Times    int      `json:"times,omitempty"`
+	Duration Duration `json:"duration,omitempty"`
+	Steps    []Step   `json:"steps"`
+}
+
+// Walk visits every step, each before those inside it.
+func Walk(steps []Step, visit func(*Step)) {
+	for i := range steps {
+		step := &steps[i]
+		visit(step)
+		Walk(step.During, visit)
+		if step.Repeat != nil {
+			Walk(step.Repeat.Steps, visit)
+		}
+	}
+}

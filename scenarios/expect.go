@@ -1,0 +1,54 @@
+package scenarios
+
+import "verbstress/verbs/ibv"
+
+// FailureKind is the class of a failure.
+type FailureKind string
+
+// The kinds of failure. KindNone stands only in an expectation, for a side that must see no failure.
+const (
+	KindCompletion FailureKind = "completion"
+	KindPoll       FailureKind = "poll"
+	KindCall       FailureKind = "call"
+	KindAsync      FailureKind = "async"
+	KindStall      FailureKind = "stall"
+	KindCorruption FailureKind = "corruption"
+	KindLoss       FailureKind = "loss"
+	KindHang       FailureKind = "hang"
+	KindCrash      FailureKind = "crash"
+	KindNodeLost   FailureKind = "node-lost"
+	KindKernel     FailureKind = "kernel"
+	KindLeak       FailureKind = "leak"
+	KindNone       FailureKind = "none"
+)
+
+// Expect is what a step must end in. Each side's list means any of these; an empty one allows anything.
+type Expect struct {
+	A []Outcome `json:"a,omitempty"`
+	B []Outcome `json:"b,omitempty"`
+	// Kernel is text that a new kernel warning on either node must hold.
+	Kernel string `json:"kernel,omitempty"`
+	// Quirk names the rows of the quirk table that replace this expectation on some providers and kernels.
+	Quirk string `json:"quirk,omitempty"`
+}
+
+// For is what one side must show.
+func (e Expect) For(side Side) []Outcome {
+	if side == SideB {
+		return e.B
+	}
+	return e.A
+}
+
+// Outcome matches a failure of its kind that agrees with every field that is set.
+type Outcome struct {
+	Kind   FailureKind    `json:"kind"`
+	Status *ibv.Status    `json:"status,omitempty"`
+	Event  *ibv.EventType `json:"event,omitempty"`
+	// Errno is a C name such as ENOMEM.
+	Errno  string `json:"errno,omitempty"`
+	Return *int   `json:"return,omitempty"`
+	Call   string `json:"call,omitempty"`
+	// Unwoken tells a stall whose completions sat in the CQ, with no wake-up, from one that never completed.
+	Unwoken *bool `json:"unwoken,omitempty"`
+}

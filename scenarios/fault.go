@@ -1,0 +1,143 @@
+package scenarios
+
+// FaultKind names a way to break things.
+type FaultKind string
+
+// Faults on a side's worker process.
+const (
+	FaultKill FaultKind = "kill"
+	FaultStop FaultKind = "stop"
+)
+
+// Faults on a side's end of a link. They last until the link is destroyed.
+const (
+	FaultQPError           FaultKind = "qp-error"
+	FaultQPReset           FaultKind = "qp-reset"
+	FaultQPDestroy         FaultKind = "qp-destroy"
+	FaultQPInit            FaultKind = "qp-init"
+	FaultQPNoAccess        FaultKind = "qp-no-access"
+	FaultWrongQPN          FaultKind = "wrong-qpn"
+	FaultWrongPSN          FaultKind = "wrong-psn"
+	FaultWrongGID          FaultKind = "wrong-gid"
+	FaultWrongQKey         FaultKind = "wrong-qkey"
+	FaultWithholdReceives  FaultKind = "withhold-receives"
+	FaultDrainSRQ          FaultKind = "drain-srq"
+	FaultDeregisterMR      FaultKind = "deregister-mr"
+	FaultMRNoAccess        FaultKind = "mr-no-access"
+	FaultBadRKey           FaultKind = "bad-rkey"
+	FaultBadLKey           FaultKind = "bad-lkey"
+	FaultRemoteBounds      FaultKind = "remote-bounds"
+	FaultLocalBounds       FaultKind = "local-bounds"
+	FaultShortReceive      FaultKind = "short-receive"
+	FaultNoGRHRoom         FaultKind = "no-grh-room"
+	FaultSendQueueOverflow FaultKind = "send-queue-overflow"
+	FaultCQOverrun         FaultKind = "cq-overrun"
+	FaultLateArm           FaultKind = "late-arm"
+)
+
+// Faults on a side's next connect through librdmacm.
+const (
+	FaultCMReject     FaultKind = "cm-reject"
+	FaultCMNoListener FaultKind = "cm-no-listener"
+)
+
+// Faults on a side's host. They need an agent started with --allow-host-faults.
+const (
+	FaultLinkDown       FaultKind = "link-down"
+	FaultInterfaceMTU   FaultKind = "interface-mtu"
+	FaultRemoveAddress  FaultKind = "remove-address"
+	FaultRemoveDevice   FaultKind = "remove-device"
+	FaultFilter         FaultKind = "filter"
+	FaultNetem          FaultKind = "netem"
+	FaultARPDefaults    FaultKind = "arp-defaults"
+	FaultFlushNeighbour FaultKind = "flush-neighbours"
+)
+
+// Faults that only the lab can stage.
+const (
+	FaultSwitch FaultKind = "switch"
+	FaultFreeze FaultKind = "freeze"
+)
+
+// Faults injected at the provider's function table. What they cause is always shown as injected.
+const (
+	FaultPollError      FaultKind = "inject-poll-error"
+	FaultLoseCompletion FaultKind = "inject-lost-completion"
+)
+
+// Level says where a fault is staged, and so what it needs.
+type Level string
+
+// The levels of fault.
+const (
+	LevelProcess  Level = "process"
+	LevelLink     Level = "link"
+	LevelCM       Level = "cm"
+	LevelHost     Level = "host"
+	LevelLab      Level = "lab"
+	LevelInjected Level = "injected"
+)
+
+// Level says where a fault of this kind is staged.
+func (k FaultKind) Level() Level {
+	switch k {
+	case FaultKill, FaultStop:
+		return LevelProcess
+	case FaultCMReject, FaultCMNoListener:
+		return LevelCM
+	case FaultLinkDown, FaultInterfaceMTU, FaultRemoveAddress, FaultRemoveDevice, FaultFilter, FaultNetem,
+		FaultARPDefaults, FaultFlushNeighbour:
+		return LevelHost
+	case FaultSwitch, FaultFreeze:
+		return LevelLab
+	case FaultPollError, FaultLoseCompletion:
+		return LevelInjected
+	default:
+		return LevelLink
+	}
+}
+
+// Hook is where a filter drops packets.
+type Hook string
+
+// The hooks. An empty one means HookInput.
+const (
+	HookInput  Hook = "input"
+	HookOutput Hook = "output"
+)
+
+// Fault breaks something on one side. Each kind takes only the fields that name it.
+type Fault struct {
+	Kind FaultKind `json:"kind"`
+	// Side is where the fault is staged. For switch it is the side whose frames suffer, and may be both.
+	Side Side `json:"side"`
+	// Link is the link that a link-level fault applies to.
+	Link string `json:"link,omitempty"`
+	// For undoes a stop, host or lab fault after this long, without holding up later steps.
+	For Duration `json:"for,omitempty"`
+	// Rail stages a host fault on the node's nth usable port, in place of the run's own.
+	Rail int `json:"rail,omitempty"`
+
+	// Offset is how far ahead (or, negative, behind) wrong-psn starts; 100 by default.
+	Offset int `json:"offset,omitempty"`
+	// MTU is what interface-mtu sets.
+	MTU Bytes `json:"mtu,omitempty"`
+	// Hook is where filter drops.
+	Hook Hook `json:"hook,omitempty"`
+	// LongerThan has filter and switch drop only packets over this length.
+	LongerThan Bytes `json:"longer_than,omitempty"`
+
+	// Loss, Corrupt, Reorder and Delay are for netem and switch; Duplicate is for netem.
+	Loss      Share    `json:"loss,omitempty"`
+	Corrupt   Share    `json:"corrupt,omitempty"`
+	Reorder   Share    `json:"reorder,omitempty"`
+	Duplicate Share    `json:"duplicate,omitempty"`
+	Delay     Duration `json:"delay,omitempty"`
+
+	// Nth counts from 1: the packet that switch drops, or the completion at which an injected fault strikes.
+	Nth int64 `json:"nth,omitempty"`
+	// AfterQPs has inject-poll-error strike, for good, once this many QPs have been destroyed on the node.
+	AfterQPs int `json:"after_qps,omitempty"`
+	// AtCall delays freeze until the side is about to make this call. It needs a journal.
+	AtCall string `json:"at_call,omitempty"`
+}
