@@ -1,0 +1,44 @@
+package verbs
+
+/*
+#include <infiniband/verbs.h>
+
+// The parentheses pass over a macro that would pick a newer symbol.
+static struct ibv_mr *register_memory(struct ibv_pd *pd, void *start, size_t length, int access)
+{
+	return (ibv_reg_mr)(pd, start, length, access);
+}
+*/
+import "C"
+
+import (
+	"unsafe"
+
+	"verbstress/verbs/ibv"
+)
+
+// MR is a registered memory region. Its keys stay readable after Close.
+type MR struct {
+	c          *C.struct_ibv_mr
+	LKey, RKey uint32
+}
+
+// Register pins the whole buffer and grants access to it.
+func (p *PD) Register(buffer *Buffer, access ibv.Access) (*MR, error) {
+	c, err := create("ibv_reg_mr", func() (*C.struct_ibv_mr, error) {
+		c, errno := C.register_memory(p.c, unsafe.Pointer(&buffer.bytes[0]), C.size_t(len(buffer.bytes)), C.int(access))
+		return c, errno
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &MR{c: c, LKey: uint32(c.lkey), RKey: uint32(c.rkey)}, nil
+}
+
+// Close deregisters the region. The buffer stays mapped.
+func (m *MR) Close() error {
+	return destroy("ibv_dereg_mr", &m.c, func() (C.int, error) {
+		status, errno := C.ibv_dereg_mr(m.c)
+		return status, errno
+	})
+}
