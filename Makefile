@@ -1,0 +1,57 @@
+PREFIX ?= /usr/local
+COMMIT ?= $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
+GOLANGCI_LINT ?= bin/golangci-lint
+
+ALL_TAGS := lab,device,full
+C_WARNINGS := -Wall -Wextra -Werror -Wno-unused-parameter
+FULL := TAGS=full TIMEOUT=2h
+
+# Go turns cgo off by itself when it finds no C compiler, which hides the real error.
+export CGO_ENABLED := 1
+
+.PHONY: build install demo test test-full bench lint clean help deps-build deps-lab deps-test
+# Packages must be in before the build starts, and apt takes one caller at a time.
+.NOTPARALLEL:
+
+# -w leaves out DWARF: every guest reads the binary over 9p.
+build: deps-build ## build bin/verbstress (the default)
+	go build -trimpath -ldflags '-w -X verbstress/internal/version.commit=$(COMMIT)' -o bin/verbstress ./cmd/verbstress
+
+# sudo often drops Go from PATH; `make && sudo make install` then installs what was built.
+install: $(if $(shell command -v go),build) ## install under PREFIX (/usr/local) and DESTDIR
+	install -D -m 755 bin/verbstress "$(DESTDIR)$(PREFIX)/bin/verbstress"
+
+demo: deps-lab build ## boot two guests and run the demo suite between them
+	bin/verbstress run --lab $(if $(KERNEL),--kernel "$(KERNEL)" )demo
+
+test: deps-test build ## run the unit, device and lab tests; KERNEL=6.1 picks the guests' kernel
+	scripts/test unit device lab
+
+test-full: deps-test build ## the same with the long matrices, on Linux 6.12 and 6.1
+	$(FULL) scripts/test unit
+	set -e; for kernel in $(or $(KERNEL),6.12 6.1); do $(FULL) KERNEL=$$kernel scripts/test device lab; done
+
+bench: deps-test build ## measure the data path beside perftest
+	go run ./internal/bench
+
+lint: deps-build $(GOLANGCI_LINT) ## check the Go and C code, and the package boundaries
+	$(GOLANGCI_LINT) run --build-tags $(ALL_TAGS) ./...
+	go vet -tags $(ALL_TAGS) ./...
+	CGO_ENABLED=0 go build ./scenarios/... ./results/...
+	@set -e; users=$$(go list -tags $(ALL_TAGS) -f '{{if .CgoFiles}}{{.ImportPath}}{{end}}' ./...); \
+	if echo "$$users" | grep -Ev '^(verbstress/verbs(/.*)?)?$$'; then echo 'only verbs/ may import "C"' >&2; exit 1; fi
+	@set -e; files=$$(git ls-files --cached --others --exclude-standard '*.c'); \
+	for file in $$files; do (set -x; $(CC) -O2 $(C_WARNINGS) -c -o /dev/null $$file); done
+
+bin/golangci-lint: tools/go.mod tools/go.sum
+	go build -C tools -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	@touch $@
+
+deps-build deps-lab deps-test: deps-%:
+	@scripts/deps $*
+
+clean: ## remove what was built
+	rm -rf bin dist
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' Makefile
