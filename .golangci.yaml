@@ -42,6 +42,9 @@ linters:
       - path: ^verbs/
         linters: [gocritic]
         text: dupSubExpr|dupImport|underef
+      # QPs are queue pairs, not queries per second.
+      - linters: [revive]
+        text: "var-naming: .*QPs.* should be .*QPS"
 
 formatters:
   enable: [gofmt, goimports]
