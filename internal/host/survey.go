@@ -1,0 +1,186 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// surveyInterval is the time between Survey's two readings of the counters.
+const surveyInterval = time.Second
+
+// Snapshot is a host's RDMA set-up.
+type Snapshot struct {
+	Identity Identity  `json:"identity"`
+	Time     time.Time `json:"time"`
+	UID      int       `json:"uid"`
+	Devices  []Device  `json:"devices,omitempty"`
+	// Interval is the time between each port's two readings of its counters.
+	Interval time.Duration `json:"interval_ns"`
+	Setup
+	// Log holds the last lines about RDMA since boot, and the warnings.
+	Log KernelLines `json:"log"`
+	// Unavailable says which parts other than devices and the log could not be read.
+	Unavailable []string `json:"unavailable,omitempty"`
+}
+
+// Setup is the part of a Snapshot that belongs to no one device.
+type Setup struct {
+	// Providers are the libibverbs providers named in /etc/libibverbs.d.
+	Providers []string `json:"providers,omitempty"`
+	// CM is the device file of librdmacm.
+	CM DeviceFile `json:"cm"`
+	// Adapters are the PCI functions that look RDMA-capable, whether or not they have a device.
+	Adapters []Adapter `json:"adapters,omitempty"`
+	Netdevs  []Netdev  `json:"netdevs,omitempty"`
+	// ARP holds the settings of conf/all. The higher of these and an interface's own applies.
+	ARP        ARP              `json:"arp"`
+	Neighbours []NeighbourTable `json:"neighbours,omitempty"`
+}
+
+// Device is an RDMA device.
+type Device struct {
+	Name     string `json:"name"`
+	Driver   Driver `json:"driver"`
+	Firmware string `json:"firmware,omitempty"`
+	// IWARP devices run over TCP, and their GIDs are MAC addresses.
+	IWARP bool `json:"iwarp,omitempty"`
+	// File is the device's uverbs file. Its Path is empty if the kernel offers none.
+	File  DeviceFile `json:"file"`
+	PCI   *PCI       `json:"pci,omitempty"`
+	Ports []Port     `json:"ports,omitempty"`
+	// Unavailable is why the device could not be read, and Blocked is set if that was for lack of an answer.
+	Unavailable string `json:"unavailable,omitempty"`
+	Blocked     bool   `json:"blocked,omitempty"`
+}
+
+// Survey gathers all that doctor needs. It takes about a second, to see which counters move, and sends no packet.
+func Survey(ctx context.Context) Snapshot {
+	ctx, cancel := withDeadline(ctx)
+	defer cancel()
+	var (
+		group     sync.WaitGroup
+		log       KernelLines
+		addresses map[string][]Address
+		err       error
+	)
+	group.Go(func() { log = rdmaLog(openKernelLog(io.SeekStart)) })
+	group.Go(func() { addresses, err = guarded(ctx, local, "addresses and routes", readAddresses) })
+	snapshot := local.Survey(ctx, surveyInterval)
+	group.Wait()
+	if err != nil {
+		snapshot.Unavailable = append(snapshot.Unavailable, err.Error())
+	}
+	snapshot.Log, snapshot.UID = log, os.Geteuid()
+	for i := range snapshot.Netdevs {
+		snapshot.Netdevs[i].Addresses = addresses[snapshot.Netdevs[i].Name]
+	}
+	snapshot.CM.checkAccess()
+	for i := range snapshot.Devices {
+		snapshot.Devices[i].File.checkAccess()
+	}
+	return snapshot
+}
+
+// Survey gathers what files can tell: everything but addresses, the kernel log and access to device files.
+// Devices are read side by side, so that one that blocks costs only its own part.
+func (root *Root) Survey(ctx context.Context, interval time.Duration) Snapshot {
+	ctx, cancel := withDeadline(ctx)
+	defer cancel()
+	snapshot := Snapshot{Identity: root.Identify(ctx), Time: time.Now().UTC(), Interval: interval}
+	if snapshot.Identity.Unavailable != "" {
+		snapshot.Unavailable = append(snapshot.Unavailable, snapshot.Identity.Unavailable)
+	}
+	names := slices.Sorted(maps.Keys(snapshot.Identity.Drivers))
+	snapshot.Devices = make([]Device, len(names))
+	var group sync.WaitGroup
+	for i, name := range names {
+		group.Go(func() {
+			snapshot.Devices[i] = root.surveyDevice(ctx, name, interval)
+			snapshot.Devices[i].Name, snapshot.Devices[i].Driver = name, snapshot.Identity.Drivers[name]
+		})
+	}
+	var err error
+	if snapshot.Setup, err = guarded(ctx, root, "network settings", (*reader).setup); err != nil {
+		snapshot.Unavailable = append(snapshot.Unavailable, err.Error())
+	}
+	group.Wait()
+	return snapshot
+}
+
+func (root *Root) surveyDevice(ctx context.Context, name string, interval time.Duration) Device {
+	device, err := guarded(ctx, root, name, func(r *reader) (Device, error) { return r.device(name) })
+	if err != nil {
+		device.Unavailable, device.Blocked = err.Error(), errors.Is(err, context.DeadlineExceeded)
+		return device
+	}
+	for i, port := range device.Ports {
+		device.Ports[i].Before = root.ReadCounters(ctx, name, port.Number)
+	}
+	_ = sleep(ctx, interval) // The second reading reports an ended context.
+	for i, port := range device.Ports {
+		device.Ports[i].After = root.ReadCounters(ctx, name, port.Number)
+	}
+	return device
+}
+
+func (r *reader) device(name string) (Device, error) {
+	device := Device{
+		Firmware: r.text(classRDMA, name, "fw_ver"),
+		IWARP:    strings.HasSuffix(r.text(classRDMA, name, "node_type"), "RNIC"),
+		PCI:      r.pci(name),
+	}
+	for _, file := range r.list("sys/class/infiniband_verbs") {
+		if r.text("sys/class/infiniband_verbs", file, "ibdev") == name {
+			device.File = r.deviceFile(file)
+		}
+	}
+	for _, number := range r.indexes(classRDMA, name, "ports") {
+		port, err := r.port(name, number)
+		if err != nil {
+			return device, err
+		}
+		device.Ports = append(device.Ports, port)
+	}
+	return device, nil
+}
+
+func (r *reader) setup() (Setup, error) {
+	setup := Setup{CM: r.deviceFile("rdma_cm"), Adapters: r.adapters(), ARP: r.arp("all"), Neighbours: r.neighbourTables()}
+	for _, file := range r.list("etc/libibverbs.d") {
+		setup.Providers = append(setup.Providers, strings.TrimSuffix(file, ".driver"))
+	}
+	for _, name := range r.list(classNet) {
+		if r.exists(classNet, name, "mtu") {
+			setup.Netdevs = append(setup.Netdevs, r.netdev(name))
+		}
+	}
+	return setup, nil
+}
+
+var rdmaLine = pattern(`(?i)\b(infiniband|rdma|roce|rxe|siw|ipoib|mlx[45]|mthca|hfi1|irdma|bnxt_re|qedr|efa|ib\d+\b|ibp\d|ibs\d|ib_)`)
+
+// rdmaLog reads and closes log, keeping the last lines that name RDMA code.
+func rdmaLog(log *KernelLog) KernelLines {
+	defer log.Close()
+	var lines []KernelLine
+	found := log.scan(func(line KernelLine) {
+		if mayNameRDMA(line.Text) && rdmaLine().MatchString(line.Text) {
+			lines = append(lines, line)
+		}
+	})
+	extra := max(0, len(lines)-maxKernelLines)
+	found.Lines, found.Dropped = lines[extra:], found.Dropped+extra
+	return found
+}
+
+// mayNameRDMA leaves out the lines that list modules or parameters, whatever they are about.
+func mayNameRDMA(text string) bool {
+	return !strings.HasPrefix(text, "Modules linked in:") && !strings.Contains(text, "ommand line:")
+}

@@ -1,0 +1,92 @@
+package host
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// traceWindow is how long after its title a frame still belongs to a warning. Slow consoles stretch a trace out.
+const traceWindow = 10 * time.Second
+
+func pattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
+
+var (
+	warningTitle = pattern(`^(WARNING: |BUG: |kernel BUG at |Oops[: ]|general protection fault|Kernel panic|UBSAN: |` +
+		`Unable to handle kernel |Internal error: |watchdog: BUG: |INFO: task .* blocked for more than|(rcu: )?INFO: rcu_\w+ .*stall)`)
+	// stackFrame captures the mark of an unreliable frame, the function and the module.
+	stackFrame = pattern(`(\? )?([\w.]+)\+0x[0-9a-f]+/0x[0-9a-f]+(?: \[(\w+))?`)
+	rdmaSymbol = pattern(`^_*(ib|rdma|rxe|siw|iw|uverbs|ucma|ipoib|mlx[45]_(ib|core|cmd)|mthca|hfi1|qib|rdmavt|irdma|efa|erdma|` +
+		`bnxt_re|qedr|ocrdma|hns_roce|mana_ib|vmw_pvrdma|nvmet?_rdma|rpcrdma|ko2iblnd)(_|$)`)
+)
+
+// warningScanner gathers the lines of kernel warnings.
+type warningScanner struct {
+	found []KernelWarning
+	// open is the warning whose trace is being read.
+	open     *KernelWarning
+	reported bool
+	traced   bool
+}
+
+func (s *warningScanner) add(line KernelLine) {
+	if s.open != nil && line.Time.Sub(s.open.Time) > traceWindow {
+		s.finish()
+	}
+	// A bad access is announced by one line, and then by the oops that it leads to.
+	continues := s.open != nil && !s.traced && strings.Contains(line.Text, "Oops")
+	if !continues && warningTitle().MatchString(line.Text) {
+		s.finish()
+		s.open, s.reported, s.traced = &KernelWarning{Time: line.Time, Title: line.Text}, false, false
+	}
+	switch {
+	case s.open == nil:
+	case strings.HasPrefix(line.Text, "---[ end "):
+		s.finish()
+	case strings.HasPrefix(strings.ToLower(line.Text), "call trace:"):
+		s.traced = true
+	case !s.open.RDMA && inRDMACode(line.Text):
+		s.open.RDMA, s.reported = true, false
+	}
+}
+
+func inRDMACode(text string) bool {
+	if strings.Contains(text, "drivers/infiniband/") {
+		return true
+	}
+	frame := stackFrame().FindStringSubmatch(text)
+	if frame == nil || frame[1] != "" {
+		return false
+	}
+	function, module := frame[2], frame[3]
+	// mlx5_core also holds the Ethernet driver.
+	return rdmaSymbol().MatchString(function) || rdmaSymbol().MatchString(module) && !strings.HasPrefix(function, "mlx5e_")
+}
+
+func (s *warningScanner) report() {
+	if s.open == nil || s.reported {
+		return
+	}
+	s.reported = true
+	if len(s.found) < maxKernelWarnings {
+		s.found = append(s.found, *s.open)
+	} else if other := slices.IndexFunc(s.found, func(w KernelWarning) bool { return !w.RDMA }); s.open.RDMA && other >= 0 {
+		s.found = append(slices.Delete(s.found, other, other+1), *s.open)
+	}
+}
+
+func (s *warningScanner) finish() {
+	s.report()
+	s.open = nil
+}
+
+func (s *warningScanner) take() []KernelWarning {
+	s.report()
+	found := s.found
+	s.found = nil
+	return found
+}
