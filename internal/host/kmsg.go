@@ -126,7 +126,7 @@ func (l *KernelLog) accept(text string, boot time.Time, visit func(KernelLine)) 
 		return 1
 	}
 	if l.next != 0 && record.sequence > l.next {
-		lost = int(record.sequence - l.next) //nolint:gosec // The kernel cannot log 2^63 lines.
+		lost = int(record.sequence - l.next)
 	}
 	l.next = record.sequence + 1
 	line := KernelLine{Time: boot.Add(record.uptime), Text: record.text}
