@@ -60,7 +60,7 @@ type Step struct {
 
 // Disconnect destroys a link, and checks that its objects are gone.
 type Disconnect struct {
-	Link string `json:"link,omitempty"`
+	Link string `json:"link,omitempty" text:"name"`
 }
 
 // Heal undoes every host, switch, stop and injected fault staged so far.
@@ -71,9 +71,9 @@ type Probe struct{}
 
 // Repeat runs steps again and again: Times over, or until Duration has passed. With neither, it runs them once.
 type Repeat struct {
-	Times    int      `json:"times,omitempty"`
-	Duration Duration `json:"duration,omitempty"`
-	Steps    []Step   `json:"steps"`
+	Times    int      `json:"times,omitempty" range:"1..1099511627776"`
+	Duration Duration `json:"duration,omitempty" unset:"0s"`
+	Steps    []Step   `json:"steps" required:"true"`
 }
 
 // Walk visits every step, each before those inside it.

@@ -24,12 +24,12 @@ const (
 
 // Expect is what a step must end in. Each side's list means any of these; an empty one allows anything.
 type Expect struct {
-	A []Outcome `json:"a,omitempty"`
-	B []Outcome `json:"b,omitempty"`
+	A []Outcome `json:"a,omitempty" most:"32"`
+	B []Outcome `json:"b,omitempty" most:"32"`
 	// Kernel is text that a new kernel warning on either node must hold.
 	Kernel string `json:"kernel,omitempty"`
 	// Quirk names the rows of the quirk table that replace this expectation on some providers and kernels.
-	Quirk string `json:"quirk,omitempty"`
+	Quirk string `json:"quirk,omitempty" text:"name"`
 }
 
 // For is what one side must show.
@@ -43,12 +43,12 @@ func (e Expect) For(side Side) []Outcome {
 // Outcome matches a failure of its kind that agrees with every field that is set.
 type Outcome struct {
 	Kind   FailureKind    `json:"kind"`
-	Status *ibv.Status    `json:"status,omitempty"`
-	Event  *ibv.EventType `json:"event,omitempty"`
+	Status *ibv.Status    `json:"status,omitempty" only:"completion" range:"1..255"`
+	Event  *ibv.EventType `json:"event,omitempty" only:"async" range:"0..255"`
 	// Errno is a C name such as ENOMEM.
-	Errno  string `json:"errno,omitempty"`
-	Return *int   `json:"return,omitempty"`
-	Call   string `json:"call,omitempty"`
+	Errno  string `json:"errno,omitempty" only:"call" text:"errno"`
+	Return *int   `json:"return,omitempty" only:"poll call" range:"-2147483648..2147483647"`
+	Call   string `json:"call,omitempty" only:"call poll hang crash node-lost" text:"call"`
 	// Unwoken tells a stall whose completions sat in the CQ, with no wake-up, from one that never completed.
-	Unwoken *bool `json:"unwoken,omitempty"`
+	Unwoken *bool `json:"unwoken,omitempty" only:"stall"`
 }

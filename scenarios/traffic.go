@@ -39,28 +39,28 @@ const (
 
 // Traffic moves messages over a link.
 type Traffic struct {
-	Link    string  `json:"link,omitempty"`
+	Link    string  `json:"link,omitempty" text:"name"`
 	Op      Op      `json:"op,omitempty"`
 	Pattern Pattern `json:"pattern,omitempty"`
 	// From is the side that starts; a by default.
-	From Side  `json:"from,omitempty"`
-	Size *Size `json:"size,omitempty"`
+	From Side  `json:"from,omitempty" oneof:"a b"`
+	Size *Size `json:"size,omitempty" range:"0..2147483648"`
 	// SGEs splits each local buffer into this many pieces.
-	SGEs int `json:"sges,omitempty"`
+	SGEs int `json:"sges,omitempty" range:"1..64"`
 	// Mix draws each request from weighted shapes, in place of Op, Size and SGEs.
-	Mix []Shape `json:"mix,omitempty"`
+	Mix []Shape `json:"mix,omitempty" most:"32"`
 
 	// Iters is the number of requests on each queue pair. Duration, if set too, takes its place.
-	Iters    int64    `json:"iters,omitempty"`
-	Duration Duration `json:"duration,omitempty"`
+	Iters    int64    `json:"iters,omitempty" range:"1..1099511627776"`
+	Duration Duration `json:"duration,omitempty" unset:"0s"`
 	// Rate limits the link to this many requests a second, released Burst at a time.
-	Rate  int64 `json:"rate,omitempty"`
-	Burst int   `json:"burst,omitempty"`
+	Rate  int64 `json:"rate,omitempty" range:"0..1000000000" unset:"0"`
+	Burst int   `json:"burst,omitempty" range:"1..1000000000"`
 
 	// Verify checks every payload; on by default.
 	Verify *bool `json:"verify,omitempty"`
 	// MaxLoss is the share of UC or UD messages that may be lost without failing.
-	MaxLoss Share `json:"max_loss,omitempty"`
+	MaxLoss Share `json:"max_loss,omitempty" unset:"0"`
 	// Stall is how long without progress counts as a stall, in place of the time that the link's timers give.
 	Stall Duration `json:"stall,omitempty"`
 
@@ -71,18 +71,18 @@ type Traffic struct {
 
 // Shape is one kind of request in a mix.
 type Shape struct {
-	Weight int   `json:"weight,omitempty"`
+	Weight int   `json:"weight,omitempty" range:"1..1000000"`
 	Op     Op    `json:"op,omitempty"`
-	Size   *Size `json:"size,omitempty"`
-	SGEs   int   `json:"sges,omitempty"`
+	Size   *Size `json:"size,omitempty" range:"0..2147483648"`
+	SGEs   int   `json:"sges,omitempty" range:"1..64"`
 }
 
 // Posting is how one side posts and waits.
 type Posting struct {
 	// Depth is how many requests may be outstanding on each queue pair.
-	Depth       int  `json:"depth,omitempty"`
-	PostList    int  `json:"post_list,omitempty"`
-	SignalEvery int  `json:"signal_every,omitempty"`
+	Depth       int  `json:"depth,omitempty" range:"1..32768" unset:"auto"`
+	PostList    int  `json:"post_list,omitempty" range:"1..32768"`
+	SignalEvery int  `json:"signal_every,omitempty" range:"1..32768" unset:"auto"`
 	Wait        Wait `json:"wait,omitempty"`
 }
 

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"verbstress/internal/exit"
+	"verbstress/scenarios"
+)
+
+func init() { subcommands = append(subcommands, newCheckCommand) }
+
+func newCheckCommand() *cobra.Command {
+	var pairs []string
+	cmd := &cobra.Command{
+		Use:   "check FILE...",
+		Short: "Check scenario files and count their cases, without a device",
+		Example: `  verbstress check mine.yaml
+  verbstress check examples/size-sweep.yaml --set size=4K
+  verbstress check smoke --set mtu=1024`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			set, err := scenarios.ParseSettings(pairs)
+			if err != nil {
+				return exit.Usage(err)
+			}
+			selected, err := scenarios.Select(args)
+			if err != nil {
+				return exit.Usage(err)
+			}
+			cases, err := scenarios.Expand(selected, set)
+			if err != nil {
+				return exit.Usage(err)
+			}
+			noun := "cases"
+			if len(cases) == 1 {
+				noun = "case"
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "ok:", len(cases), noun)
+			return err
+		},
+	}
+	cmd.Flags().StringArrayVar(&pairs, "set", nil, "set a parameter or pin a matrix axis, as `KEY=VALUE`")
+	return cmd
+}

@@ -1,0 +1,12 @@
+name: pingpong
+about: One message at a time, there and back, with every payload checked.
+suites: [smoke]
+params:
+  transport: rc
+  srq: false
+  size: 64
+  iters: 100
+steps:
+  - connect: {transport: $transport, srq: $srq}
+  - traffic: {op: send, pattern: pingpong, size: $size, iters: $iters}
+  - disconnect: {}

@@ -1,0 +1,101 @@
+package scenarios
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// YAML writes the case as a scenario file. If the case passes Check, the file parses back to the same steps.
+func (c Case) YAML() []byte {
+	root := encodeCase(c, true).yaml("", false)
+	if len(c.Params) > 0 {
+		root.HeadComment = "Resolved with " + c.Params.String()
+	}
+	data, err := yaml.Dump(root, yaml.WithIndent(2), yaml.WithCompactSeqIndent(false), yaml.WithLineWidth(-1))
+	if err != nil {
+		panic("scenarios: a tree of valid text cannot be written: " + err.Error())
+	}
+	return data
+}
+
+// encoder turns Go values into nodes, whose places are paths such as steps[1].traffic.
+type encoder struct {
+	// forFile escapes $ and writes outcomes in their short form.
+	forFile bool
+}
+
+func encodeCase(c Case, forFile bool) *node {
+	h := header{Name: c.Name, About: c.About, Risk: c.Risk, Journal: c.Journal}
+	if h.Risk == RiskSafe {
+		h.Risk = ""
+	}
+	root := encoder{}.encode(reflect.ValueOf(h), "case", 0)
+	steps := encoder{forFile}.encode(reflect.ValueOf(c.Steps), "steps", 0)
+	root.entries = append(root.entries, entry{"steps", steps.at, steps})
+	return root
+}
+
+func (e encoder) encode(v reflect.Value, path string, depth int) *node {
+	v = reflect.Indirect(v)
+	n := &node{kind: scalarNode, at: place{source: path}}
+	switch {
+	case depth > maxNodeDepth:
+		n.kind = nullNode
+	case v.Kind() == reflect.Slice:
+		n.kind = listNode
+		for i := range v.Len() {
+			n.items = append(n.items, e.encode(v.Index(i), fmt.Sprintf("%s[%d]", path, i), depth+1))
+		}
+		if v.Type().Elem() == reflect.TypeFor[Outcome]() && len(n.items) == 1 {
+			return n.items[0]
+		}
+	case v.Kind() == reflect.Struct && v.Type() != reflect.TypeFor[Size]():
+		if o, ok := reflect.TypeAssert[Outcome](v); ok && e.forFile && o.hasShortForm() {
+			n.text = o.word()
+			break
+		}
+		n.kind = mapNode
+		for f, member := range setMembers(v) {
+			value := e.encode(member, path+"."+f.key, depth+1)
+			n.entries = append(n.entries, entry{f.key, value.at, value})
+		}
+	default:
+		if n.text = fmt.Sprint(v.Interface()); e.forFile && strings.HasPrefix(n.text, "$") {
+			n.text = "$" + n.text
+		}
+	}
+	return n
+}
+
+func (o Outcome) hasShortForm() bool {
+	short, err := parseOutcome(o.word())
+	return err == nil && reflect.DeepEqual(short, o)
+}
+
+// yaml lays the value of a key out as the examples do: lists of steps in block style, each action on one line.
+func (n *node) yaml(key string, flow bool) *yaml.Node {
+	out := &yaml.Node{Kind: yaml.ScalarNode, Value: strings.ToValidUTF8(n.text, "\uFFFD")}
+	if flow = flow || key != "" && key != "steps" && key != "during" && key != "repeat"; flow {
+		out.Style = yaml.FlowStyle
+	}
+	switch n.kind {
+	case listNode:
+		out.Kind = yaml.SequenceNode
+		for _, item := range n.items {
+			out.Content = append(out.Content, item.yaml("", flow))
+		}
+	case mapNode:
+		out.Kind = yaml.MappingNode
+		for _, e := range n.entries {
+			out.Content = append(out.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: e.key}, e.value.yaml(e.key, flow))
+		}
+	case scalarNode, nullNode:
+		if out.Style = 0; out.ShortTag() == "!!null" {
+			out.Style = yaml.DoubleQuotedStyle
+		}
+	}
+	return out
+}

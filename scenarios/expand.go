@@ -1,0 +1,200 @@
+package scenarios
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Expand turns scenarios into their cases, in order, and checks each. It leaves the scenarios unchanged.
+func Expand(selected []*Scenario, set Settings) ([]Case, error) {
+	var found problems
+	values := set.nodes()
+	e := newExpander(&found, values, connectDefaults(values, &found))
+	whole := make([]*Scenario, len(selected))
+	for i, s := range selected {
+		if whole[i] = s; s.body == nil {
+			whole[i] = read(s.filename, s.source, &found)
+		}
+	}
+	if found.count == 0 {
+		e.readSettings(whole)
+	}
+	if err := found.err(); err != nil {
+		return nil, err
+	}
+	var cases []Case
+	for _, s := range whole {
+		e.expand(s, func(c Case) { cases = append(cases, c) })
+	}
+	if err := found.err(); err != nil {
+		return nil, err
+	}
+	return cases, nil
+}
+
+// expander makes the cases of one run.
+type expander struct {
+	*problems
+	set              map[string]*node
+	defaults         Attributes
+	staged, controls bool
+	cases, items     int
+}
+
+func newExpander(found *problems, set map[string]*node, defaults Attributes) *expander {
+	return &expander{problems: found, set: set, defaults: defaults, staged: true, controls: true}
+}
+
+// readSettings refuses keys that nothing uses, and takes in --set control.
+func (e *expander) readSettings(selected []*Scenario) {
+	used := map[string]bool{}
+	for _, s := range selected {
+		maps.Copy(used, s.body.settable)
+	}
+	known := slices.Concat(sortedKeys(used), slices.DeleteFunc(slices.Clone(connectKeys), func(k string) bool { return used[k] }))
+	for _, key := range sortedKeys(e.set) {
+		if !slices.Contains(known, key) {
+			e.add(e.set[key].at, "no selected scenario uses %q%s", key, suggest(key, known))
+		}
+	}
+	if value := e.set[controlKey]; value != nil {
+		only, err := parseBool(value.text)
+		if err != nil {
+			e.add(value.at, "%v", err)
+		}
+		e.staged, e.controls = !only, only
+	}
+}
+
+func (e *expander) expand(s *Scenario, emit func(Case)) {
+	base, blocks := e.apply(s.body)
+	for _, b := range blocks {
+		e.cases += b.size()
+		if s.body.control != nil && e.staged && e.controls {
+			e.cases += b.size()
+		}
+	}
+	if e.cases > maxCases {
+		e.stop(s.body.steps.at, "the matrix takes the run over the limit of %d cases", maxCases)
+	}
+	seen := map[string]bool{}
+	for _, b := range blocks {
+		for combination := range b.combinations() {
+			if e.stopped {
+				return
+			}
+			values := maps.Clone(base)
+			for i, a := range b {
+				values[a.name] = combination[i]
+			}
+			cases := e.casesFor(s, values)
+			if len(cases) == 0 {
+				continue
+			}
+			if key := cases[len(cases)-1].Params.String(); !seen[key] {
+				seen[key] = true
+				for _, c := range cases {
+					emit(c)
+				}
+			}
+		}
+	}
+}
+
+// apply returns a scenario's parameters and matrix under the settings.
+func (e *expander) apply(b *body) (map[string]*node, []block) {
+	values, blocks := map[string]*node{}, b.blocks
+	maps.Copy(values, b.params)
+	for _, key := range sortedKeys(e.set) {
+		if key != controlKey && (b.settable[key] || b.params[key] != nil) {
+			blocks = pin(blocks, key, e.set[key], b.params[key])
+			values[key] = e.set[key]
+		}
+	}
+	return values, blocks
+}
+
+// casesFor makes the cases that the run wants for one combination: its control, then the staged one.
+func (e *expander) casesFor(s *Scenario, values map[string]*node) []Case {
+	before := e.count
+	staged := e.resolve(s, values, nil)
+	var cases []Case
+	if s.body.control != nil && e.controls && e.count == before {
+		cases = append(cases, e.resolve(s, values, &staged))
+	}
+	if e.staged {
+		cases = append(cases, staged)
+	}
+	return cases
+}
+
+// resolve makes and checks one case. Given the staged case, it makes that one's control.
+func (e *expander) resolve(s *Scenario, values map[string]*node, staged *Case) Case {
+	d := newDecoder(e.problems)
+	d.control, d.defaults, d.variables = staged != nil, e.defaults, map[string]*variable{}
+	for name, value := range values {
+		d.variables[name] = &variable{value: value}
+		if staged != nil && s.body.control[name] == nil {
+			d.variables[name].canonical = staged.Params[name]
+		}
+	}
+	if staged != nil {
+		for name, value := range s.body.control {
+			d.variables[name] = &variable{value: value}
+		}
+	}
+	before := e.count
+	c := Case{Name: s.Name, About: s.About, Risk: s.Risk, Journal: s.body.journal}
+	c.Steps = d.steps(s.body.steps, "steps", nil)
+	c.Params = e.params(s, d)
+	if len(c.Steps) == 0 && e.count == before {
+		e.add(s.body.steps.at, "without its fault and heal steps, the control case has nothing to do")
+	}
+	if e.items += d.items; e.items > maxRunItems {
+		e.stop(s.body.steps.at, "unrolled, the run is over the limit of %d steps", maxRunItems)
+	}
+	checkSteps(c, d, func(found problem) { e.report(s, c, found) })
+	return c
+}
+
+func (e *expander) params(s *Scenario, d *decoder) Params {
+	params := Params{}
+	for name, v := range d.variables {
+		switch {
+		case v.canonical != "":
+			params[name] = v.canonical
+		case v.atomic:
+			params[name] = Bytes(atomicSize).value()
+		default:
+			params[name] = guessValue(v.value.text)
+		}
+	}
+	e.defaults.addTo(params)
+	if s.body.control != nil {
+		params[controlKey] = Value(strconv.FormatBool(d.control))
+	}
+	if len(params) == 0 {
+		return nil
+	}
+	return params
+}
+
+// report records a broken rule. A scenario is sound with its defaults, so the settings it took are to blame, if any.
+func (e *expander) report(s *Scenario, c Case, found problem) {
+	var flags []string
+	for _, key := range sortedKeys(e.set) {
+		if s.body.settable[key] && key != controlKey {
+			flags = append(flags, e.set[key].at.source)
+		}
+	}
+	if len(flags) > 0 {
+		found = problem{place{source: strings.Join(flags, " ")}, s.Name + ": " + found.message}
+	}
+	note := ""
+	if len(c.Params) > 0 {
+		note = " (with " + c.Params.String() + ")"
+	}
+	e.addNoted(found, note)
+}

@@ -1,0 +1,126 @@
+package scenarios
+
+import (
+	"iter"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// field is one key of the file format. Decoding, checking, writing and the schema all follow its struct tags:
+//
+//	json      the key
+//	required  the key must be given
+//	range     the least and greatest number, as 0..31
+//	oneof     the only values allowed
+//	unset     a value that means the same as leaving the key out; with none, only a pointer takes 0
+//	most      the greatest length of a list
+//	text      what a string holds: name, call, errno, title or prose; any one line by default
+//	only      the kinds, or levels of fault, that take the key
+type field struct {
+	key   string
+	index []int
+	// typ is the field's type without its pointer.
+	typ      reflect.Type
+	pointer  bool
+	required bool
+	bounded  bool
+	min, max int64
+	oneOf    []string
+	unset    string
+	most     int
+	text     string
+	only     []string
+}
+
+var fieldCache sync.Map
+
+// fieldsOf lists a struct's keys in order, with those of embedded structs in their place.
+func fieldsOf(t reflect.Type) []*field {
+	cached, _ := fieldCache.Load(t)
+	if fields, ok := cached.([]*field); ok {
+		return fields
+	}
+	var fields []*field
+	for _, member := range reflect.VisibleFields(t) {
+		if member.Tag.Get("json") != "" {
+			fields = append(fields, newField(member))
+		}
+	}
+	fieldCache.Store(t, fields)
+	return fields
+}
+
+func newField(member reflect.StructField) *field {
+	tag := member.Tag.Get
+	f := &field{
+		index: member.Index, typ: member.Type, required: tag("required") != "", unset: tag("unset"),
+		oneOf: strings.Fields(tag("oneof")), text: tag("text"), only: strings.Fields(tag("only")),
+	}
+	f.key, _, _ = strings.Cut(tag("json"), ",")
+	if f.typ.Kind() == reflect.Pointer {
+		f.typ, f.pointer = f.typ.Elem(), true
+	}
+	if low, high, ok := strings.Cut(tag("range"), ".."); ok {
+		f.bounded, f.min, f.max = true, tagNumber(low), tagNumber(high)
+	}
+	if most := tag("most"); most != "" {
+		f.most = int(tagNumber(most))
+	}
+	return f
+}
+
+func tagNumber(text string) int64 {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		panic("scenarios: bad struct tag: " + err.Error())
+	}
+	return n
+}
+
+func fieldNamed(t reflect.Type, key string) *field {
+	fields := fieldsOf(t)
+	if i := slices.IndexFunc(fields, func(f *field) bool { return f.key == key }); i >= 0 {
+		return fields[i]
+	}
+	return nil
+}
+
+func keysOf(t reflect.Type) []string {
+	var keys []string
+	for _, f := range fieldsOf(t) {
+		keys = append(keys, f.key)
+	}
+	return keys
+}
+
+// item describes the items of a list.
+func (f *field) item() *field { return &field{key: f.key, typ: f.typ.Elem(), text: f.text} }
+
+func (f *field) isScalar() bool {
+	return f.typ == reflect.TypeFor[Size]() || f.typ.Kind() != reflect.Struct && f.typ.Kind() != reflect.Slice
+}
+
+// takenBy tells whether a kind, known by any of these names, takes the field.
+func (f *field) takenBy(names ...string) bool {
+	return len(f.only) == 0 || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(f.only, name) })
+}
+
+// setFields yields the fields of a struct that are set.
+func setFields[T any](of *T) iter.Seq2[*field, reflect.Value] {
+	return setMembers(reflect.ValueOf(of).Elem())
+}
+
+func setMembers(v reflect.Value) iter.Seq2[*field, reflect.Value] {
+	return func(yield func(*field, reflect.Value) bool) {
+		for _, f := range fieldsOf(v.Type()) {
+			member := v.FieldByIndex(f.index)
+			empty := member.IsZero() || member.Kind() == reflect.Slice && member.Len() == 0
+			if !empty && !yield(f, member) {
+				return
+			}
+		}
+	}
+}

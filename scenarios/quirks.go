@@ -1,0 +1,93 @@
+package scenarios
+
+import (
+	_ "embed"
+	"slices"
+	"strings"
+	"sync"
+)
+
+//go:embed quirks.yaml
+var quirkSource []byte
+
+// measuredKernels are the series that the table was measured on: there, no row means no quirk.
+var measuredKernels = []string{"6.1", "6.12"}
+
+// Quirk is a known way in which a provider departs from what a scenario expects.
+type Quirk struct {
+	Name     string `json:"name" required:"true" text:"name"`
+	Provider string `json:"provider" required:"true" text:"name"`
+	// Kernels lists the series that behave so, such as 6.1. An empty list means all.
+	Kernels []string `json:"kernels,omitempty" text:"name"`
+	Reason  string   `json:"reason" required:"true" text:"prose"`
+	// Expect replaces the step's expectation. A row has either this or Skip.
+	Expect *Expect `json:"expect,omitempty"`
+	Skip   bool    `json:"skip,omitempty"`
+}
+
+var quirkTable = sync.OnceValue(func() []Quirk {
+	table, err := parseQuirks(quirkSource)
+	if err != nil {
+		panic("scenarios: the embedded quirk table is broken:\n" + err.Error())
+	}
+	return table
+})
+
+// Quirks returns the rows of that name that apply to a provider on a kernel release such as 6.12.9-amd64.
+// On a series that was not measured and that no row of that name lists, any of the provider's rows may apply.
+// Callers must not change the rows.
+func Quirks(name, provider, kernelRelease string) []Quirk {
+	return matchQuirks(quirkTable(), name, provider, kernelRelease)
+}
+
+func matchQuirks(table []Quirk, name, provider, release string) []Quirk {
+	inSeries := func(series string) bool {
+		rest, ok := strings.CutPrefix(release, series)
+		return ok && strings.IndexAny(rest, digits) != 0
+	}
+	known := slices.ContainsFunc(measuredKernels, inSeries)
+	var rows []Quirk
+	for _, row := range table {
+		known = known || row.Name == name && slices.ContainsFunc(row.Kernels, inSeries)
+		if row.Name == name && row.Provider == provider {
+			rows = append(rows, row)
+		}
+	}
+	return slices.DeleteFunc(rows, func(row Quirk) bool {
+		return known && len(row.Kernels) > 0 && !slices.ContainsFunc(row.Kernels, inSeries)
+	})
+}
+
+func quirkNames() []string {
+	names := map[string]bool{}
+	for _, row := range quirkTable() {
+		names[row.Name] = true
+	}
+	return sortedKeys(names)
+}
+
+func parseQuirks(data []byte) ([]Quirk, error) {
+	var found problems
+	root := readDocument("quirks.yaml", data, &found)
+	if root == nil {
+		return nil, found.err()
+	}
+	d := newDecoder(&found)
+	table := make([]Quirk, len(root.list()))
+	for i, n := range root.list() {
+		row := &table[i]
+		decodeInto(d, n, "a quirk", row)
+		switch {
+		case row.Skip == (row.Expect != nil):
+			found.add(n.at, "a quirk needs either expect or skip: true")
+		case row.Skip:
+		case row.Expect.Quirk != "" || row.Expect.String() == "":
+			found.add(n.at, "a quirk's expect needs a, b or kernel, and takes no quirk")
+		default:
+			checkOutcomes(row.Expect, func(address any, format string, args ...any) {
+				found.add(d.places[address], format, args...)
+			})
+		}
+	}
+	return table, found.err()
+}

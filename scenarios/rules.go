@@ -1,0 +1,178 @@
+package scenarios
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+func (k *checker) connect(c *Connect) {
+	if old, connected := k.links[c.Link]; connected && !k.lost && (!old.mayFail || slices.Contains(k.busy, c.Link)) {
+		k.fail(&c.Link, "%s is still connected; disconnect it first, or name another link", linkName(c.Link))
+	}
+	made := link{connect: c, mayFail: k.step.Expect != nil}
+	if k.decoded.broken[k.step] {
+		made.connect = nil
+	}
+	if k.links[c.Link] = made; len(k.links) > maxLinks {
+		k.decoded.stop(k.decoded.places[k.step], "over the limit of %d links at a time", maxLinks)
+	}
+	if qps := max(c.QPs, 1); c.Threads > qps {
+		k.fail(&c.Threads, "%d threads need at least as many qps, not %d", c.Threads, qps)
+	}
+	if c.Via == ViaCM && transportOf(c) != RC {
+		k.fail(&c.Via, "via: cm connects only rc, not %s", c.Transport)
+	}
+	if c.Transport == UC && (hasSRQ(c, SideA) || hasSRQ(c, SideB)) {
+		k.fail(&c.SRQ, "uc cannot use an srq; choose rc or ud")
+	}
+}
+
+// transportOf is empty for a link whose connect is unknown.
+func transportOf(c *Connect) Transport {
+	if c == nil {
+		return ""
+	}
+	return cmp.Or(c.Transport, RC)
+}
+
+func hasSRQ(c *Connect, side Side) bool {
+	srq := c.For(side).SRQ
+	return srq != nil && *srq
+}
+
+func (k *checker) traffic(t *Traffic) {
+	transport := transportOf(k.useIdle(&t.Link, "traffic"))
+	op := cmp.Or(t.Op, OpSend)
+	if transport == UD && op != OpSend && op != OpSendImm {
+		k.fail(&t.Op, "ud carries only send and send_imm, not %s", op)
+	}
+	if transport == UC && (op == OpRead || op.IsAtomic()) {
+		k.fail(&t.Op, "uc carries only sends and writes, not %s", op)
+	}
+	k.atomic(op, &t.Size, &t.SGEs)
+	if op == OpWrite && t.Pattern == PingPong && t.Size != nil && *t.Size == (Size{}) {
+		k.fail(&t.Size, "a write pingpong needs a size of at least 1, since each side watches its memory")
+	}
+	if t.Burst > 0 && t.Rate == 0 {
+		k.fail(&t.Burst, "burst needs a rate")
+	}
+	if t.MaxLoss > 0 && transport == RC {
+		k.fail(&t.MaxLoss, "max_loss is only for uc and ud, since rc may lose nothing")
+	}
+	if len(t.Mix) > 0 {
+		k.mix(t, transport)
+	}
+}
+
+func (k *checker) atomic(op Op, size **Size, sges *int) {
+	if op.IsAtomic() && *size != nil && **size != (Size{Bytes: atomicSize}) {
+		k.fail(size, "%s has size 8, not %s", op, *size)
+	}
+	if op.IsAtomic() && *sges > 1 {
+		k.fail(sges, "%s takes one SGE, not %d", op, *sges)
+	}
+}
+
+func (k *checker) mix(t *Traffic, transport Transport) {
+	if transport == UC || transport == UD {
+		k.fail(&t.Mix, "mix needs rc, not %s", transport)
+	}
+	if t.Pattern == PingPong {
+		k.fail(&t.Mix, "mix needs the pattern stream or bidirectional, not pingpong")
+	}
+	if t.Op != "" || t.Size != nil || t.SGEs != 0 {
+		k.fail(&t.Mix, "mix takes the place of op, size and sges; move them into its shapes")
+	}
+	for i := range t.Mix {
+		k.atomic(t.Mix[i].Op, &t.Mix[i].Size, &t.Mix[i].SGEs)
+	}
+}
+
+func (k *checker) fault(f *Fault) {
+	for member, value := range setFields(f) {
+		if !member.takenBy(string(f.Kind), string(f.Kind.Level())) {
+			k.fail(value.Addr().Interface(), "%s takes no %s, which is for %s faults",
+				f.Kind, member.key, strings.Join(member.only, ", "))
+		}
+	}
+	if f.Side == SideBoth && f.Kind != FaultSwitch {
+		k.fail(&f.Side, "only switch takes side: both; stage %s once for each side", f.Kind)
+	}
+	if f.AtCall != "" && !k.journal {
+		k.fail(&f.AtCall, "at_call needs journal: true at the top of the scenario")
+	}
+	if missing := missingEffect(f); missing != "" {
+		k.fail(&f.Kind, "%s needs %s", f.Kind, missing)
+	}
+	if f.Kind.Level() == LevelLink {
+		k.linkFault(f)
+	}
+}
+
+// missingEffect names the keys of which the fault must have one, if it has none.
+func missingEffect(f *Fault) string {
+	impairs := f.Loss > 0 || f.Corrupt > 0 || f.Reorder > 0 || f.Delay > 0
+	switch {
+	case f.Kind == FaultSwitch && !impairs && f.Nth == 0 && f.LongerThan == 0:
+		return "an effect: loss, corrupt, reorder, delay, nth or longer_than"
+	case f.Kind == FaultNetem && !impairs && f.Duplicate == 0:
+		return "an effect: loss, corrupt, reorder, duplicate or delay"
+	case f.Kind == FaultInterfaceMTU && f.MTU == 0:
+		return "mtu"
+	case f.Kind == FaultPollError && f.Nth == 0 && f.AfterQPs == 0:
+		return "nth or after_qps"
+	case f.Kind == FaultLoseCompletion && f.Nth == 0:
+		return "nth"
+	}
+	return ""
+}
+
+// needsIdleLink tells the faults that reconnect a link, replace its memory or post on it.
+func (k FaultKind) needsIdleLink() bool {
+	return slices.Contains([]FaultKind{
+		FaultQPInit, FaultWrongQPN, FaultWrongPSN, FaultWrongGID, FaultWrongQKey,
+		FaultMRNoAccess, FaultSendQueueOverflow, FaultCQOverrun,
+	}, k)
+}
+
+func (k *checker) linkFault(f *Fault) {
+	use := k.use
+	if f.Kind.needsIdleLink() {
+		use = k.useIdle
+	}
+	c := use(&f.Link, string(f.Kind))
+	switch {
+	case c == nil:
+	case (f.Kind == FaultNoGRHRoom || f.Kind == FaultWrongQKey) && c.Transport != UD:
+		k.fail(&f.Kind, "%s needs a ud link, not %s", f.Kind, transportOf(c))
+	case f.Kind == FaultDrainSRQ && !hasSRQ(c, f.Side):
+		k.fail(&f.Kind, "drain-srq needs a link with srq: true on side %s", f.Side)
+	}
+}
+
+func (k *checker) expect(s *Step) {
+	e := s.Expect
+	isFailure := func(o Outcome) bool { return o.Kind != KindNone }
+	if e.Kernel == "" && !slices.ContainsFunc(e.A, isFailure) && !slices.ContainsFunc(e.B, isFailure) {
+		k.fail(&s.Expect, "expect needs a failure on some side; leave it out for a step that must pass")
+	}
+	if e.Quirk != "" {
+		if names := quirkNames(); !slices.Contains(names, e.Quirk) {
+			k.fail(&e.Quirk, "unknown quirk %q%s", e.Quirk, suggest(e.Quirk, names))
+		}
+	}
+	checkOutcomes(e, k.fail)
+}
+
+func checkOutcomes(e *Expect, fail func(address any, format string, args ...any)) {
+	for _, outcomes := range [][]Outcome{e.A, e.B} {
+		for i := range outcomes {
+			for member, value := range setFields(&outcomes[i]) {
+				if kind := outcomes[i].Kind; !member.takenBy(string(kind)) {
+					fail(value.Addr().Interface(), "a failure of kind %s has no %s", kind, member.key)
+				}
+			}
+		}
+	}
+}
