@@ -3,12 +3,14 @@ package scenarios
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
 
-// YAML writes the case as a scenario file. If the case passes Check, the file parses back to the same steps.
+// YAML writes the case as a scenario file. If the case passes Check and the file is within the limit on size,
+// it parses back to the same steps.
 func (c Case) YAML() []byte {
 	root := encodeCase(c, true).yaml("", false)
 	if len(c.Params) > 0 {
@@ -33,8 +35,10 @@ func encodeCase(c Case, forFile bool) *node {
 		h.Risk = ""
 	}
 	root := encoder{}.encode(reflect.ValueOf(h), "case", 0)
-	steps := encoder{forFile}.encode(reflect.ValueOf(c.Steps), "steps", 0)
-	root.entries = append(root.entries, entry{"steps", steps.at, steps})
+	if len(c.Steps) > 0 {
+		steps := encoder{forFile}.encode(reflect.ValueOf(c.Steps), "steps", 0)
+		root.entries = append(root.entries, entry{"steps", steps.at, steps})
+	}
 	return root
 }
 
@@ -93,7 +97,7 @@ func (n *node) yaml(key string, flow bool) *yaml.Node {
 			out.Content = append(out.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: e.key}, e.value.yaml(e.key, flow))
 		}
 	case scalarNode, nullNode:
-		if out.Style = 0; out.ShortTag() == "!!null" {
+		if out.Style = 0; slices.Contains([]string{"", "~", "null"}, strings.ToLower(n.text)) {
 			out.Style = yaml.DoubleQuotedStyle
 		}
 	}

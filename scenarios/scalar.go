@@ -14,6 +14,9 @@ const maxNameBytes = 200
 
 // parse reads and checks one value of a scalar field. The result is invalid for text that means unset.
 func (f *field) parse(text string) (reflect.Value, error) {
+	if len(text) > maxTextBytes {
+		return reflect.Value{}, fmt.Errorf("this value is over the limit of %d bytes", maxTextBytes)
+	}
 	if f.typ.Kind() != reflect.String || f.text != "" {
 		text = strings.TrimSpace(text)
 	}

@@ -1,0 +1,56 @@
+package scenarios
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestQuirkTableIsSound(t *testing.T) {
+	table, err := parseQuirks(quirkSource)
+	require.NoError(t, err)
+	require.NotEmpty(t, table)
+	for _, row := range table {
+		for _, series := range append([]string{"99.1"}, row.Kernels...) {
+			assert.Contains(t, Quirks(row.Name, row.Provider, series+".5-amd64"), row)
+		}
+	}
+}
+
+func TestQuirksMatchTheKernelSeries(t *testing.T) {
+	table, err := parseQuirks([]byte(`
+- {name: q, provider: rxe, kernels: [6.1], reason: old, expect: {a: none}}
+- {name: q, provider: rxe, kernels: [5.10], reason: older, skip: true}
+- {name: q, provider: rxe, reason: always, expect: {a: stall}}
+- {name: q, provider: mlx5, reason: other provider, skip: true}
+- {name: r, provider: rxe, kernels: [6.8], reason: other name, skip: true}`))
+	require.NoError(t, err)
+	for release, want := range map[string][]string{
+		"6.1.0-40-amd64": {"old", "always"},
+		"6.1":            {"old", "always"},
+		"6.12.9+deb12":   {"always"},
+		"5.10.1":         {"older", "always"},
+		"6.8.0":          {"old", "older", "always"},
+		"6.10.2":         {"old", "older", "always"},
+	} {
+		var reasons []string
+		for _, row := range matchQuirks(table, "q", "rxe", release) {
+			reasons = append(reasons, row.Reason)
+		}
+		assert.Equal(t, want, reasons, release)
+	}
+}
+
+func TestBadQuirks(t *testing.T) {
+	for rest, want := range map[string]string{
+		"skip: true": "needs reason",
+		"reason: r":  "either expect or skip",
+		"reason: r, skip: true, expect: {a: stall}":       "either expect or skip",
+		"reason: r, expect: {a: stall, quirk: q}":         "takes no quirk",
+		"reason: r, expect: {a: {kind: hang, status: 5}}": "has no status",
+	} {
+		_, err := parseQuirks([]byte("- {name: q, provider: rxe, " + rest + "}"))
+		assert.ErrorContains(t, err, want)
+	}
+}
