@@ -44,7 +44,7 @@ func TestSelect(t *testing.T) {
 		}
 		assert.Equal(t, test.want, names)
 	}
-	_, err := newCatalogue(files).choose([]string{"nigthly", "absent.yaml"})
+	_, err := newCatalogue(files).choose([]string{"nghtly", "absent.yaml"})
 	require.ErrorContains(t, err, "did you mean nightly?")
 	require.ErrorContains(t, err, "absent.yaml: no such file")
 

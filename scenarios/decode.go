@@ -104,6 +104,8 @@ func (d *decoder) field(n *node, f *field, into reflect.Value) {
 	switch {
 	case f.typ == reflect.TypeFor[node]():
 		into.Set(reflect.ValueOf(n))
+	case n.kind == nullNode && !f.required && (f.text == "title" || f.text == "prose"):
+		// A name or description left blank has only one meaning.
 	case f.isScalar():
 		d.scalar(n, f, into)
 	case f.typ == reflect.TypeFor[[]Step]():

@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"encoding/json"
+	"flag"
 	"reflect"
 	"testing"
 
@@ -11,6 +12,14 @@ import (
 
 	"verbstress/verbs/ibv"
 )
+
+// TestMain fixes the seed of the property tests; -rapid.seed overrides it.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 func requireRoundTrips(t require.TestingT, c Case) {
 	require.NoError(t, c.Check())

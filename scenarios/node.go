@@ -100,21 +100,24 @@ func (r *reader) syntaxError(err error, data []byte) {
 		return
 	}
 	at := place{r.filename, cause.Mark.Line, cause.Mark.Column}
+	lines := strings.Split("\n"+string(data), "\n")
+	line := lines[min(at.line, len(lines)-1)]
+	// A key that runs on past a no-break space is noticed only on the next line.
+	odd := slices.IndexFunc(lines[:min(at.line+1, len(lines))], func(l string) bool { return strings.Contains(l, ":\u00a0") })
 	switch {
 	case cause.Stage == yaml.ReaderStage:
 		r.add(at, "%s; save the file as UTF-8 text", cause.Message)
-	case indentedWithTab(data, at.line):
+	case strings.HasPrefix(strings.TrimLeft(line, " -"), "\t"):
 		r.add(at, "a tab indents this line; YAML takes only spaces")
+	case strings.HasPrefix(line, "```"):
+		r.add(at, "this line is a Markdown fence, not YAML; remove it")
+	case odd > 0:
+		r.add(place{r.filename, odd, 1}, "a no-break space follows the colon; YAML needs a plain space")
 	case cause.ContextMark.Line > 0 && cause.ContextMark.Line != at.line:
 		r.add(at, "not valid YAML: %s (%s from line %d)", cause.Message, cause.ContextMsg, cause.ContextMark.Line)
 	default:
 		r.add(at, "not valid YAML: %s", cause.Message)
 	}
-}
-
-func indentedWithTab(data []byte, line int) bool {
-	lines := bytes.Split(data, []byte("\n"))
-	return line >= 1 && line <= len(lines) && bytes.HasPrefix(bytes.TrimLeft(lines[line-1], " -"), []byte("\t"))
 }
 
 func (r *reader) convert(from *yaml.Node, depth int) *node {

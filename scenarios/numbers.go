@@ -32,7 +32,7 @@ func parseInteger(text string) (int64, error) {
 // checkDigits refuses the spellings that mean different numbers to different readers.
 func checkDigits(text string) error {
 	bare := strings.TrimLeft(text, "+-")
-	if len(bare) > 1 && bare[0] == '0' && strings.Contains(digits+"_", bare[1:2]) {
+	if len(bare) > 1 && bare[0] == '0' && strings.ContainsAny(bare[1:2], digits+"_") {
 		return fmt.Errorf("%q is ambiguous: a leading zero may mean octal; leave it out", text)
 	}
 	if strings.Contains(text, ",") {

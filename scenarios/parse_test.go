@@ -157,6 +157,13 @@ func TestHeaderDefaults(t *testing.T) {
 	assert.Equal(t, "steps: [probe]", string(s.Source()))
 }
 
+func TestFreeTextInTheHeader(t *testing.T) {
+	s, err := Parse("t.yaml", []byte("name:\nabout: |\n  Two\n  lines 👩\u200d🔧\nsteps: [probe]"))
+	require.NoError(t, err)
+	assert.Equal(t, "t", s.Name)
+	assert.Equal(t, "Two lines 👩\u200d🔧", s.About)
+}
+
 func TestAllProblemsAreReportedOnceInOrder(t *testing.T) {
 	_, err := expandText(`matrix:
   size: [1, 4KB]

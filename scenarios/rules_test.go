@@ -20,6 +20,8 @@ func requireOneProblem(t *testing.T, text, want string) {
 func TestBadFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                                    "the file is empty",
+		"```yaml\nsteps: [probe]":                             "1:1: this line is a Markdown fence",
+		"name:\u00a0x\nsteps: [probe]":                        "1:1: a no-break space",
 		"- probe":                                             "a scenario must be a mapping",
 		"name: x":                                             "a scenario needs steps",
 		"step: [probe]":                                       "did you mean steps?",

@@ -98,7 +98,7 @@ func parseText(text, class string) (string, error) {
 		text = strings.Join(strings.Fields(text), " ")
 	case "name":
 		if !isName(text, "_-.") || len(text) > maxNameBytes {
-			return "", fmt.Errorf("%q is not a name; use up to %d letters, digits, _, - and .", text, maxNameBytes)
+			return "", fmt.Errorf("%q is not a name; use up to %d letters, digits, dots, dashes and underscores", text, maxNameBytes)
 		}
 	case "call":
 		if !isName(text, "_") {

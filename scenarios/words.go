@@ -126,7 +126,9 @@ func nearest(text string, known []string) string {
 
 // printable tells text that a terminal shows as it is.
 func printable(text string) bool {
-	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) })
+	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool {
+		return !unicode.IsGraphic(r) && !unicode.Is(unicode.Join_Control, r)
+	})
 }
 
 // isName tells text made of ASCII letters, digits and the given marks.
