@@ -28,7 +28,9 @@ const (
 )
 
 // String is the C name.
-func (t CMEventType) String() string { return C.GoString(C.rdma_event_str(C.enum_rdma_cm_event_type(t))) }
+func (t CMEventType) String() string {
+	return C.GoString(C.rdma_event_str(C.enum_rdma_cm_event_type(t)))
+}
 
 // CMEvent is a connection manager event, already acknowledged.
 type CMEvent struct {

@@ -1,0 +1,180 @@
+package pump
+
+// #include "pump.h"
+import "C"
+
+import (
+	"time"
+
+	"verbstress/results"
+)
+
+// Phase is how far a flow has come.
+type Phase int
+
+// The phases, in the order in which they hold up a link: it is in the least of its pumps' phases.
+const (
+	// Sending has requests to post or to complete.
+	Sending Phase = iota
+	// Paused has finished a round, and waits for Resume.
+	Paused
+	// Sent has nothing more to start, and waits for the peer's messages.
+	Sent
+	// Done has ended, with or without a failure.
+	Done
+)
+
+const (
+	slice = 5 * time.Millisecond
+	nap   = 100 * time.Millisecond
+	// shortNap is for waits that have a timer of their own.
+	shortNap = 10 * time.Millisecond
+	// After a failure, the pump collects flushes until it has been quiet for linger, or for longestLinger.
+	linger        = 40 * time.Millisecond
+	longestLinger = 2 * time.Second
+	// A longer gap between slices means that this process was not running, which is no stall of the device's.
+	longestGap = 500 * time.Millisecond
+
+	firstPingWait   = 50 * time.Millisecond
+	longestPingWait = 500 * time.Millisecond
+)
+
+// progress is the Go side of a flow's state.
+type progress struct {
+	flow  Flow
+	phase Phase
+	// goal is how many requests each QP is to send, and allowed how many of those it may send in this round.
+	goal, allowed               int64
+	stopped, abandoned, settled bool
+
+	began, lastSlice, endingSince time.Time
+	elapsed                       time.Duration
+	// activity and arrivals are the counts at the last slice; quiet and silence are how long each has stood still.
+	activity, arrivals int64
+	quiet, silence     time.Duration
+	lastProgress       time.Time
+
+	// What Settle has found on UC and UD.
+	writesArrived, writtenOff, lost, heard int64
+	heardAt                                time.Time
+
+	troubled bool
+	seen     []results.Observation
+	errors   errorLog
+}
+
+// Advance runs the flow for a few milliseconds, or sleeps a little, and returns its phase.
+func (p *Pump) Advance() Phase {
+	p.turn <- struct{}{}
+	defer p.release()
+	c, run := p.c, &p.run
+	if run.phase == Done {
+		return Done
+	}
+	if run.began.IsZero() {
+		run.began = time.Now()
+		run.lastSlice, run.lastProgress = run.began, run.began
+	}
+	c.interrupted, c.return_when_sent = 0, C.bool(run.phase == Sending && !run.abandoned)
+	C.pump_run(c, C.uint64_t(slice), C.uint64_t(p.napTime()))
+
+	now := time.Now()
+	p.collectTrouble()
+	p.watchClocks(now)
+	if !c.halted {
+		p.keepDeadlines(now)
+	}
+	run.phase = p.nextPhase(now)
+	c.beacon.call[0] = 0
+	return run.phase
+}
+
+func (p *Pump) napTime() time.Duration {
+	c, run := p.c, &p.run
+	if bool(c.halted || c.polls_held || c.pings && !c.reliable) || run.abandoned {
+		return shortNap
+	}
+	if run.flow.Starts && run.flow.Duration > 0 && !run.stopped {
+		return max(min(nap, run.flow.Duration-time.Since(run.began)), 0)
+	}
+	return nap
+}
+
+func (p *Pump) watchClocks(now time.Time) {
+	c, run := p.c, &p.run
+	gap := min(now.Sub(run.lastSlice), longestGap)
+	run.lastSlice = now
+	run.quiet += gap
+	run.silence += gap
+	if arrivals := int64(c.arrived + c.repeated); arrivals != run.arrivals || bool(c.pings) && c.answered >= c.posted {
+		run.arrivals, run.silence = arrivals, 0
+	}
+	if activity := int64(c.completed+c.arrived) + run.errors.total; activity != run.activity {
+		run.activity, run.quiet, run.lastProgress = activity, 0, now
+		if run.phase == Sending {
+			run.elapsed = now.Sub(run.began)
+		}
+	} else if !p.waiting() && run.endingSince.IsZero() {
+		run.quiet, run.lastProgress = 0, now
+	}
+}
+
+// waiting says whether something is owed to this side. Waiting for a peer that may still be sending is not.
+func (p *Pump) waiting() bool {
+	c := p.c
+	return bool(c.completed < c.posted || c.reliable && c.pings && c.answered < c.posted ||
+		C.bool(p.run.settled) && c.arrived < c.arrival_limit)
+}
+
+func (p *Pump) keepDeadlines(now time.Time) {
+	c, run := p.c, &p.run
+	expired := run.flow.Duration > 0 && now.Sub(run.began) >= run.flow.Duration
+	unanswered := bool(c.pings && !c.reliable) && run.silence > run.flow.Stall
+	if !run.stopped && (expired || unanswered || bool(c.completion_skipped)) {
+		p.stop(0)
+	}
+	if c.pings && !c.reliable {
+		slowest := time.Duration(C.double(c.latency.max) / c.ticks_per_ns)
+		C.pump_expire_pings(c, C.uint64_t(max(firstPingWait, 4*slowest)), C.uint64_t(max(longestPingWait, 4*slowest)))
+	}
+	if bool(c.polls_held) && now.Sub(run.began) > pollHold {
+		p.releasePolls()
+	}
+	if run.quiet > run.flow.Stall && run.endingSince.IsZero() {
+		p.stall()
+	}
+}
+
+func (p *Pump) nextPhase(now time.Time) Phase {
+	c, run := p.c, &p.run
+	if bool(c.halted) || run.abandoned && p.signalledAllCompleted() {
+		if run.endingSince.IsZero() {
+			run.endingSince, run.quiet = now, 0
+			c.asleep, c.polls_held = false, false
+		}
+		if run.quiet >= linger || now.Sub(run.endingSince) > longestLinger {
+			return Done
+		}
+		return Sending
+	}
+	sent := bool(C.pump_sent_all(c))
+	switch {
+	case run.flow.Starts && !sent:
+		return Sending
+	case run.flow.Starts && !run.stopped && run.allowed < run.goal:
+		return Paused
+	case sent && c.arrived >= c.arrival_limit:
+		return Done
+	default:
+		return Sent
+	}
+}
+
+func (p *Pump) signalledAllCompleted() bool {
+	for i := range p.qps {
+		if p.qps[i].completed < p.qps[i].signalled {
+			return false
+		}
+	}
+	return p.c.rescan_from >= p.c.qp_count
+}

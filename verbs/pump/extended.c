@@ -1,0 +1,56 @@
+// Posting through the ibv_wr_* interface.
+#include "pump.h"
+
+static void begin_request(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
+{
+	switch (wr->opcode) {
+	case IBV_WR_RDMA_WRITE:
+		ibv_wr_rdma_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+		break;
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+		ibv_wr_rdma_write_imm(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, wr->imm_data);
+		break;
+	case IBV_WR_RDMA_READ:
+		ibv_wr_rdma_read(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+		break;
+	case IBV_WR_ATOMIC_CMP_AND_SWP:
+		ibv_wr_atomic_cmp_swp(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr, wr->wr.atomic.compare_add,
+				      wr->wr.atomic.swap);
+		break;
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		ibv_wr_atomic_fetch_add(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr, wr->wr.atomic.compare_add);
+		break;
+	case IBV_WR_SEND_WITH_IMM:
+		ibv_wr_send_imm(qp, wr->imm_data);
+		break;
+	default:
+		ibv_wr_send(qp);
+	}
+}
+
+static void attach_data(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
+{
+	struct ibv_data_buf pieces[PUMP_MAX_SGES];
+
+	if (!(wr->send_flags & IBV_SEND_INLINE)) {
+		ibv_wr_set_sge_list(qp, wr->num_sge, wr->sg_list);
+		return;
+	}
+	for (int i = 0; i < wr->num_sge; i++)
+		pieces[i] = (struct ibv_data_buf){(void *)(uintptr_t)wr->sg_list[i].addr, wr->sg_list[i].length};
+	ibv_wr_set_inline_data_list(qp, wr->num_sge, pieces);
+}
+
+int pump_post_extended(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
+{
+	ibv_wr_start(qp);
+	for (; wr; wr = wr->next) {
+		qp->wr_id = wr->wr_id;
+		qp->wr_flags = wr->send_flags;
+		begin_request(qp, wr);
+		if (qp->qp_base.qp_type == IBV_QPT_UD)
+			ibv_wr_set_ud_addr(qp, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
+		attach_data(qp, wr);
+	}
+	return ibv_wr_complete(qp);
+}

@@ -1,0 +1,105 @@
+package pump
+
+// #include "pump.h"
+import "C"
+
+import "verbstress/verbs/ibv"
+
+const (
+	cacheLine = 64
+	// Reads take turns among a few sources, so that an answer to another read is caught.
+	readSources = 3
+)
+
+// Receives describes the receives of a link's end. They outlive each flow, since none can be taken back.
+type Receives struct {
+	// Depth is how many each QP keeps posted.
+	Depth int
+	// Size is the longest payload.
+	Size int
+	SGEs int
+	// Checked gives each receive its own buffer.
+	Checked bool
+}
+
+func (r Receives) room(transport ibv.QPType) int {
+	if transport == ibv.UD {
+		return r.Size + ibv.GRHSize
+	}
+	return r.Size
+}
+
+// Plan is what one pump's memory must hold over its life.
+type Plan struct {
+	Transport ibv.QPType
+	QPs       int
+	Flows     []Flow
+	Receives  Receives
+}
+
+// Bytes is the size of the buffer that New needs.
+func (p Plan) Bytes() int {
+	area := p.receiveArea()
+	if !p.Receives.Checked {
+		return int(area.offset) + slotBytes(p.Receives.room(p.Transport), p.Receives.SGEs)
+	}
+	return int(area.offset) + p.QPs*int(area.qp_stride)
+}
+
+// receiveArea comes last, after room for the largest flow.
+func (p Plan) receiveArea() C.struct_pump_area {
+	area := C.struct_pump_area{slots: C.uint32_t(p.Receives.Depth)}
+	for _, flow := range p.Flows {
+		area.offset = max(area.offset, C.uint64_t(layOut(flow, p.Transport, p.QPs).end))
+	}
+	if p.Receives.Checked {
+		area.slot_stride = C.uint64_t(slotBytes(p.Receives.room(p.Transport), p.Receives.SGEs))
+		area.qp_stride = area.slot_stride * C.uint64_t(area.slots)
+	}
+	return area
+}
+
+// layout is how one flow uses the start of the buffer. Both sides work out the same places for the
+// counters, targets and sources, so only the buffer's address need be exchanged.
+type layout struct {
+	counters, targets, sources, outbound C.struct_pump_area
+
+	qps, end int
+	perQP    bool
+}
+
+func layOut(f Flow, transport ibv.QPType, qps int) layout {
+	checked := f.checked(transport)
+	l := layout{qps: qps, perQP: checked || f.watchesMemory()}
+	slotsIfChecked := func(slots int) int {
+		if checked {
+			return max(slots, 1)
+		}
+		return 1
+	}
+	l.counters = l.take(1, cacheLine)
+	l.targets = l.take(slotsIfChecked(int(f.Round)), slotBytes(f.Largest(ibv.OpWrite, ibv.OpWriteImm), 1))
+	l.sources = l.take(slotsIfChecked(readSources), slotBytes(f.Largest(ibv.OpRead), 1))
+	if f.Sends() {
+		l.outbound = l.take(slotsIfChecked(f.Depth), slotBytes(f.Largest(), f.MostSGEs()))
+	}
+	return l
+}
+
+func (l *layout) take(slots, bytes int) C.struct_pump_area {
+	const page = 4096
+	if bytes >= page {
+		l.end = roundUp(l.end, page)
+	}
+	area := C.struct_pump_area{offset: C.uint64_t(l.end), slots: C.uint32_t(slots), slot_stride: C.uint64_t(bytes)}
+	if l.perQP {
+		area.qp_stride = C.uint64_t(slots * bytes)
+		bytes *= l.qps
+	}
+	l.end += slots * bytes
+	return area
+}
+
+func slotBytes(size, sges int) int { return roundUp(size+(sges-1)*C.PIECE_GAP, cacheLine) }
+
+func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
