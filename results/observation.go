@@ -64,7 +64,7 @@ func (o Observation) Title() string {
 		return o.Status.String()
 	case o.Event != nil:
 		return o.Event.String()
-	case o.Return != nil:
+	case o.Kind == scenarios.KindPoll && o.Return != nil:
 		return fmt.Sprintf("poll CQ failed %d", *o.Return)
 	case o.Kind == scenarios.KindCall:
 		return strings.TrimSpace(o.Call + " failed " + o.Errno)

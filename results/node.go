@@ -1,0 +1,122 @@
+package results
+
+import (
+	"net/netip"
+	"time"
+
+	"verbstress/verbs/ibv"
+)
+
+// Node is what a run learnt of one host.
+type Node struct {
+	Name   string `json:"name"`
+	Kernel string `json:"kernel"`
+	OS     string `json:"os"`
+	// Memlock is in bytes; -1 means unlimited.
+	Memlock int64    `json:"memlock"`
+	Devices []Device `json:"devices"`
+}
+
+// Device is an RDMA device. One that could not be read has only a name and a Problem.
+type Device struct {
+	Name          string `json:"name"`
+	Driver        string `json:"driver,omitempty"`
+	DriverVersion string `json:"driver_version,omitempty"`
+	Board         string `json:"board,omitempty"`
+	ibv.DeviceAttr
+	Ports   []Port `json:"ports"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// Port is one port of a device.
+type Port struct {
+	Number int `json:"number"`
+	ibv.PortAttr
+	GIDs  []ibv.GIDEntry  `json:"gids"`
+	PKeys []ibv.PKeyEntry `json:"pkeys"`
+	// Netdev is the port's Ethernet or IPoIB interface. Addresses are those of it and of its VLANs.
+	Netdev    string         `json:"netdev,omitempty"`
+	Addresses []netip.Prefix `json:"addresses,omitempty"`
+}
+
+// Endpoint is the port and address that a side used.
+type Endpoint struct {
+	Device    string        `json:"device"`
+	Port      int           `json:"port"`
+	LinkLayer ibv.LinkLayer `json:"link_layer"`
+	GID       ibv.GID       `json:"gid"`
+	GIDIndex  int           `json:"gid_index"`
+	GIDType   ibv.GIDType   `json:"gid_type"`
+	LID       uint16        `json:"lid,omitempty"`
+	Netdev    string        `json:"netdev,omitempty"`
+	ActiveMTU int           `json:"active_mtu"`
+	Driver    string        `json:"driver,omitempty"`
+}
+
+// IsSoftware says whether the host's CPU does the adapter's work.
+func (e Endpoint) IsSoftware() bool { return e.Driver == "rxe" || e.Driver == "siw" }
+
+// Holdings is what a worker holds.
+type Holdings struct {
+	ResidentBytes int64 `json:"resident_bytes"`
+	Files         int   `json:"files"`
+	// Objects is the kernel's count by kind: qp, cq, mr, pd, srq and cm_id.
+	Objects map[string]int `json:"objects,omitempty"`
+	// Unavailable says why the kernel's count could not be read.
+	Unavailable string `json:"unavailable,omitempty"`
+}
+
+// Liveness is the state of a worker or a node.
+type Liveness string
+
+// The states. Killed and Stopped are what a staged fault leaves.
+const (
+	Alive   Liveness = "alive"
+	Killed  Liveness = "killed"
+	Stopped Liveness = "stopped"
+	Crashed Liveness = "crashed"
+	Hung    Liveness = "hung"
+	// Lost means that the node's agent no longer answers.
+	Lost Liveness = "lost"
+)
+
+// Evidence is one side's state just after a failure.
+type Evidence struct {
+	Node    Liveness      `json:"node"`
+	Process Liveness      `json:"process,omitempty"`
+	Port    *ibv.PortAttr `json:"port,omitempty"`
+	// QPs holds a few of each link's queue pairs, those not in RTS first.
+	QPs          []QPView  `json:"qps,omitempty"`
+	LastRequests []Request `json:"last_requests,omitempty"`
+	// Counters are the changes since the case began. They include other jobs' traffic.
+	Counters            []CounterChange `json:"counters,omitempty"`
+	CountersUnavailable string          `json:"counters_unavailable,omitempty"`
+	KernelLog           []KernelLine    `json:"kernel_log,omitempty"`
+	// KernelLogUnavailable is set when the log could not be read, which is not the same as a clean one.
+	KernelLogUnavailable string `json:"kernel_log_unavailable,omitempty"`
+}
+
+// QPView is a queue pair as the driver reports it.
+type QPView struct {
+	Link      string       `json:"link,omitempty"`
+	QPN       uint32       `json:"qpn"`
+	Destroyed bool         `json:"destroyed,omitempty"`
+	State     *ibv.QPState `json:"state,omitempty"`
+	Attr      *ibv.QPAttr  `json:"attributes,omitempty"`
+}
+
+// CounterChange is how a port or hardware counter moved.
+type CounterChange struct {
+	Name  string `json:"name"`
+	Delta uint64 `json:"delta"`
+	// Saturated counters have stopped at their maximum, so Delta is only a lower bound.
+	Saturated bool `json:"saturated,omitempty"`
+	// Error counters stay still on a healthy port.
+	Error bool `json:"error,omitempty"`
+}
+
+// KernelLine is a line of the kernel's log.
+type KernelLine struct {
+	Time time.Time `json:"time"`
+	Text string    `json:"text"`
+}

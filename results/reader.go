@@ -1,0 +1,150 @@
+package results
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// longestLine is far above the largest entry, a case of 100,000 unrolled steps.
+const longestLine = 256 << 20
+
+// Run is a run's results.
+type Run struct {
+	Header
+	// Complete is false for a run that was stopped or killed, or is still going.
+	Complete bool      `json:"complete"`
+	Stopped  string    `json:"stopped,omitempty"`
+	Finished time.Time `json:"finished,omitzero"`
+	Dir      string    `json:"dir,omitempty"`
+	Nodes    []Node    `json:"nodes"`
+	Cases    []Case    `json:"cases"`
+}
+
+// Count is how many cases have one of these verdicts.
+func (r *Run) Count(verdicts ...Verdict) int {
+	count := 0
+	for _, c := range r.Cases {
+		if slices.Contains(verdicts, c.Verdict) {
+			count++
+		}
+	}
+	return count
+}
+
+// Open reads and judges a run folder, or the newest run in a folder of them.
+func Open(dir string) (*Run, error) {
+	var cases []Case
+	run, err := Scan(dir, func(number int, record CaseRecord) {
+		cases = append(cases, make([]Case, max(number-len(cases), 0))...)
+		cases[number-1] = record.Judge()
+	})
+	if err != nil {
+		return nil, err
+	}
+	run.Cases = append(run.Cases, cases...)
+	return run, nil
+}
+
+// Scan reads a run as Open does, but hands over each case's record, numbered from 1, and keeps none.
+func Scan(dir string, visit func(number int, record CaseRecord)) (*Run, error) {
+	dir, err := Find(dir)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(filepath.Join(dir, recordName))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	run, err := scan(file, visit)
+	if err != nil {
+		return nil, fmt.Errorf("%s:%w", file.Name(), err)
+	}
+	run.Dir = dir
+	return run, nil
+}
+
+type reader struct {
+	run   Run
+	begun int
+	open  map[int]*CaseRecord
+	visit func(int, CaseRecord)
+}
+
+func scan(input io.Reader, visit func(int, CaseRecord)) (*Run, error) {
+	r := reader{run: Run{Nodes: []Node{}, Cases: []Case{}}, open: map[int]*CaseRecord{}, visit: visit}
+	lines := bufio.NewScanner(input)
+	lines.Buffer(nil, longestLine)
+	var torn error
+	number := 0
+	for lines.Scan() {
+		number++
+		// A crash of the node can leave zeros where the last lines were to be.
+		line := bytes.Trim(lines.Bytes(), "\x00 \t\ufeff")
+		if len(line) == 0 {
+			continue
+		}
+		if torn != nil {
+			return nil, torn
+		}
+		var entry Entry
+		if err := json.Unmarshal(line, &entry); err != nil {
+			torn = fmt.Errorf("%d: damaged record: %w", number, err)
+		} else if err := r.take(entry); err != nil {
+			return nil, fmt.Errorf("%d: %w", number, err)
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return nil, fmt.Errorf("%d: %w", number+1, err)
+	}
+	if r.run.Format == 0 {
+		return nil, fmt.Errorf("1: %w", errNoHeader)
+	}
+	for number := range r.begun {
+		r.close(number + 1)
+	}
+	return &r.run, nil
+}
+
+var errNoHeader = errors.New("not a verbstress record: it does not start with a run header")
+
+func (r *reader) take(e Entry) error {
+	switch {
+	case e.Run != nil && e.Run.Format > Format:
+		return fmt.Errorf("the record has format %d, and this release reads up to %d: use a newer verbstress", e.Run.Format, Format)
+	case e.Run != nil:
+		r.run.Header = *e.Run
+	case r.run.Format == 0:
+		return errNoHeader
+	case e.Node != nil:
+		r.run.Nodes = append(r.run.Nodes, *e.Node)
+	case e.Finish != nil:
+		r.run.Complete, r.run.Stopped, r.run.Finished = e.Finish.Stopped == "", e.Finish.Stopped, e.Finish.Time
+	case e.Begin != nil && e.Case == r.begun+1:
+		r.begun++
+		r.open[e.Case] = &CaseRecord{Begin: *e.Begin}
+	case r.open[e.Case] != nil:
+		r.open[e.Case].Add(e)
+		if e.Aftermath != nil {
+			r.close(e.Case)
+		}
+	case e.Case != 0:
+		return fmt.Errorf("damaged record: case %d is not open", e.Case)
+	}
+	return nil
+}
+
+func (r *reader) close(number int) {
+	if record := r.open[number]; record != nil {
+		delete(r.open, number)
+		r.visit(number, *record)
+	}
+}

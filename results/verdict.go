@@ -1,0 +1,209 @@
+package results
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"verbstress/scenarios"
+)
+
+// Verdict is the judgement on a case.
+type Verdict string
+
+// The verdicts.
+const (
+	VerdictPass          Verdict = "pass"
+	VerdictFail          Verdict = "fail"
+	VerdictReproduced    Verdict = "reproduced"
+	VerdictNotReproduced Verdict = "not-reproduced"
+	VerdictSkipped       Verdict = "skipped"
+	// VerdictError means that the harness could not tell.
+	VerdictError Verdict = "error"
+)
+
+// Case is the result of a case. It follows from the record alone.
+type Case struct {
+	Scenario  string           `json:"scenario"`
+	Params    scenarios.Params `json:"params"`
+	Seed      uint64           `json:"seed"`
+	Nodes     Pair[string]     `json:"nodes"`
+	Endpoints Pair[Endpoint]   `json:"endpoints"`
+	Started   time.Time        `json:"started"`
+	Elapsed   time.Duration    `json:"elapsed_ns"`
+
+	Verdict Verdict `json:"verdict"`
+	Reason  string  `json:"reason,omitempty"`
+	// Messages counts the completed send requests of side a, or of b if the failure names it.
+	Messages int64   `json:"messages"`
+	Metrics  Metrics `json:"metrics"`
+	// Lost, Repeated and Reordered count both sides' UC and UD messages.
+	Lost      int64 `json:"lost"`
+	Repeated  int64 `json:"repeated"`
+	Reordered int64 `json:"reordered"`
+
+	// Failure is the first real error of either side, and Failures each side's own.
+	Failure  *Observation       `json:"failure,omitempty"`
+	Failures Pair[*Observation] `json:"failures,omitzero"`
+	Cause    Cause              `json:"cause,omitempty"`
+	Findings []Finding          `json:"findings,omitempty"`
+	Canary   Verdict            `json:"canary,omitempty"`
+	Recovery Recovery           `json:"recovery,omitempty"`
+
+	Staged []Staged `json:"staged,omitempty"`
+	// Timeline holds both sides' observations in order of time.
+	Timeline  []Observation                `json:"timeline,omitempty"`
+	Evidence  Pair[*Evidence]              `json:"evidence,omitzero"`
+	LastCalls Pair[*JournalCall]           `json:"last_calls,omitzero"`
+	Traffic   []StepResult                 `json:"traffic,omitempty"`
+	Intervals []Interval                   `json:"intervals,omitempty"`
+	Calls     Pair[map[string]Percentiles] `json:"calls,omitzero"`
+	QPNumbers Pair[*QPNumbers]             `json:"qp_numbers,omitzero"`
+	Notes     []string                     `json:"notes,omitempty"`
+}
+
+// StepResult is a traffic step with its metrics in place of its histogram.
+type StepResult struct {
+	Traffic
+	Metrics Metrics `json:"metrics"`
+}
+
+// Judge works out the result of a case.
+func (r CaseRecord) Judge() Case {
+	outcome := cmp.Or(r.Outcome, &Outcome{Time: r.Time, Error: "the run ended during this case"})
+	c := Case{
+		Scenario: r.Scenario.Name, Params: scenarios.Params{}, Seed: r.Seed, Nodes: r.Nodes, Endpoints: r.Endpoints,
+		Started: r.Time, Elapsed: outcome.Time.Sub(r.Time), Staged: r.Staged, Evidence: outcome.Evidence, LastCalls: r.LastCalls,
+		Intervals: r.Intervals, Calls: outcome.Calls, QPNumbers: outcome.QPNumbers, Notes: slices.Clone(outcome.Notes),
+		Timeline: slices.SortedStableFunc(slices.Values(r.Seen), func(a, b Observation) int { return a.Time.Compare(b.Time) }),
+	}
+	maps.Copy(c.Params, r.Scenario.Params)
+	maps.Copy(c.Params, outcome.Params)
+	r.decide(&c, outcome)
+	c.count(outcome.Traffic)
+	if after := r.Aftermath; after != nil {
+		c.Canary, c.Recovery, c.Findings = after.Canary, after.Recovery, after.Findings
+	}
+	if c.Verdict == VerdictFail {
+		if c.Cause = CauseUnknown; len(c.Findings) > 0 {
+			c.Cause = c.Findings[0].Cause
+		}
+	}
+	if note := sizeCleared(c); note != "" {
+		c.Notes = append(c.Notes, note)
+	}
+	return c
+}
+
+func (r CaseRecord) decide(c *Case, outcome *Outcome) {
+	expected, unexpected, missed := r.sift(c)
+	if missed != nil {
+		c.Reason = fmt.Sprintf("step %s expected %s", missed.Step, missed.wanted())
+	}
+	switch {
+	case len(unexpected) > 0:
+		c.Verdict = VerdictFail
+		c.blame(unexpected, r.Uncertainty)
+	case outcome.Skipped != "":
+		c.Verdict, c.Reason = VerdictSkipped, outcome.Skipped
+	case outcome.Error != "":
+		c.Verdict, c.Reason = VerdictError, outcome.Error
+	case missed != nil:
+		c.Verdict = VerdictNotReproduced
+	case len(expected) > 0:
+		c.Verdict = VerdictReproduced
+		c.blame(expected, r.Uncertainty)
+	case slices.ContainsFunc(outcome.Traffic, func(t Traffic) bool { return !t.moved() }):
+		c.Verdict, c.Reason = VerdictError, "a traffic step moved no message"
+	default:
+		c.Verdict = VerdictPass
+	}
+}
+
+func (t Traffic) moved() bool {
+	return t.Sides.A.Completed > t.Sides.B.Lost || t.Sides.B.Completed > t.Sides.A.Lost
+}
+
+// sift parts the observations that met an expectation from the failures that nothing allows.
+func (r CaseRecord) sift(c *Case) (expected, unexpected []Observation, missed *Check) {
+	excused := make([]bool, len(r.Seen))
+	for _, check := range r.Checks {
+		met, note := check.Met(r.Seen)
+		if note != "" && !slices.Contains(c.Notes, note) {
+			c.Notes = append(c.Notes, note)
+		}
+		if !met && !check.Retried {
+			missed = cmp.Or(missed, &check)
+			continue
+		}
+		for i, o := range check.covered(r.Seen) {
+			if excused[max(check.From, 0)+i] = check.excuses(o); met {
+				expected = append(expected, o)
+			}
+		}
+	}
+	for i, o := range r.Seen {
+		if !excused[i] && !o.Benign {
+			unexpected = append(unexpected, o)
+		}
+	}
+	return expected, unexpected, missed
+}
+
+func (c *Case) blame(seen []Observation, uncertainty time.Duration) {
+	c.Failure = first(seen, uncertainty)
+	for _, side := range Sides() {
+		*c.Failures.Of(side) = first(failures(onSide(seen, side)), 0)
+	}
+	*c.Failures.Of(c.Failure.Side) = c.Failure
+}
+
+func (c *Case) count(traffic []Traffic) {
+	side := scenarios.SideA
+	if c.Failure != nil {
+		side = c.Failure.Side
+	}
+	software := c.Endpoints.A.IsSoftware() || c.Endpoints.B.IsSoftware()
+	measure := func(traffic ...Traffic) Metrics {
+		metrics := Measure(traffic...)
+		metrics.CPULimited = metrics.CPULimited || software && metrics.MessagesPerSecond > 0
+		return metrics
+	}
+	for _, t := range traffic {
+		c.Messages += t.Sides.Of(side).Completed
+		c.Lost += t.Sides.A.Lost + t.Sides.B.Lost
+		c.Repeated += t.Sides.A.Repeated + t.Sides.B.Repeated
+		c.Reordered += t.Sides.A.Reordered + t.Sides.B.Reordered
+		step := StepResult{Traffic: t, Metrics: measure(t)}
+		step.Latency = nil
+		c.Traffic = append(c.Traffic, step)
+	}
+	if len(traffic) == 1 {
+		c.Metrics = c.Traffic[0].Metrics
+	} else {
+		c.Metrics = measure(traffic...)
+	}
+}
+
+// sizeCleared notes when a size that passed with fewer QPs destroyed fails later: a sweep would blame the size.
+func sizeCleared(c Case) string {
+	if c.Failure == nil || c.Failure.Size == nil {
+		return ""
+	}
+	for _, passed := range c.Traffic {
+		if passed.Failed || passed.QPsDestroyed >= c.Failure.QPsDestroyed {
+			continue
+		}
+		again := slices.ContainsFunc(c.Traffic, func(t StepResult) bool {
+			return t.Failed && t.Size == passed.Size && t.Size != *c.Failure.Size
+		})
+		if again || c.Canary == VerdictFail && passed.Size != *c.Failure.Size && c.Recovery == RecoveryWedged {
+			return fmt.Sprintf("the failure follows the QP count, not the size: it began at size %d with %d QPs destroyed, "+
+				"and small messages now fail too, though size %d passed with %d destroyed",
+				*c.Failure.Size, c.Failure.QPsDestroyed, passed.Size, passed.QPsDestroyed)
+		}
+	}
+	return ""
+}
