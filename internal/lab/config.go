@@ -1,0 +1,104 @@
+package lab
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"verbstress/internal/exit"
+)
+
+// Limits on a lab's size.
+const (
+	maxNodes    = 32
+	maxPorts    = 2
+	maxCPUs     = 64
+	maxWritable = 16
+)
+
+// Config describes a lab. The zero value is two nodes, each with one port, one CPU and 1 GiB.
+type Config struct {
+	Nodes, Ports, CPUs int
+	MemoryMiB          int
+	Kernel             string    // a series, .deb files joined by commas, or a build tree; "" is the newest series
+	Binary             string    // the verbstress executable; "" is this process's
+	Pcap               string    // a file for the fabric's frames
+	Writable           []string  // host folders that guests may change, at the same paths
+	Log                io.Writer // for progress
+}
+
+// resolved checks c and fills in its defaults.
+func (c Config) resolved() (Config, error) {
+	c.Nodes, c.Ports, c.CPUs, c.MemoryMiB = cmp.Or(c.Nodes, 2), cmp.Or(c.Ports, 1), cmp.Or(c.CPUs, 1), cmp.Or(c.MemoryMiB, 1024)
+	c.Log = cmp.Or(c.Log, io.Discard)
+	err := c.CheckSize()
+	if err != nil {
+		return c, err
+	}
+	if c.Writable, err = writableDirs(c.Writable); err != nil {
+		return c, exit.Usage(err)
+	}
+	if c.Binary == "" {
+		if c.Binary, err = os.Executable(); err != nil {
+			return c, err
+		}
+	}
+	c.Binary, err = realPath(c.Binary)
+	return c, err
+}
+
+// CheckSize refuses a size outside the limits. Unlike Start, it takes 0 as a number and not as the default.
+func (c Config) CheckSize() error {
+	return exit.Usage(errors.Join(
+		within("nodes", c.Nodes, 1, maxNodes), within("ports", c.Ports, 1, maxPorts),
+		within("CPUs", c.CPUs, 1, maxCPUs), within("MiB of memory", c.MemoryMiB, 512, 1<<20),
+	))
+}
+
+func within(what string, value, least, most int) error {
+	if value < least || value > most {
+		return fmt.Errorf("the lab takes %d to %d %s, not %d", least, most, what, value)
+	}
+	return nil
+}
+
+// writableDirs returns the folders' real paths, each once, with parents first.
+func writableDirs(dirs []string) ([]string, error) {
+	var paths []string
+	for _, dir := range dirs {
+		path, err := realPath(dir)
+		if err != nil {
+			return nil, fmt.Errorf("writable folder: %w", err)
+		}
+		if info, err := os.Stat(path); err != nil || !info.IsDir() {
+			return nil, fmt.Errorf("writable folder %q is not a folder", dir)
+		}
+		if !shareable(path) {
+			return nil, fmt.Errorf("%q cannot be writable: each guest needs its own", dir)
+		}
+		paths = append(paths, path)
+	}
+	slices.Sort(paths)
+	paths = slices.Compact(paths)
+	return paths, within("writable folders", len(paths), 0, maxWritable)
+}
+
+// shareable is false for a folder that a guest sets up for itself, which must not reach the host's.
+func shareable(path string) bool {
+	under := func(dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }
+	return !slices.Contains([]string{"/", "/etc", "/run", "/dev"}, path) &&
+		!slices.ContainsFunc([]string{"/proc", "/sys", "/run/verbstress"}, under)
+}
+
+func realPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}

@@ -1,0 +1,109 @@
+package fabric
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+const (
+	ethernetHeader = 14
+	udpHeader      = 8
+	rocePort       = 4791
+	// reorderHold is several emulated packet times, so that the frames behind a held one overtake it.
+	reorderHold = 5 * time.Millisecond
+	maxDelay    = time.Minute
+)
+
+// Impairment selects frames by its first four fields, and does all the rest to them.
+type Impairment struct {
+	From, To string // node names; "" is any
+	Port     int    // the NIC, from 1, of each node named, or of either end if none is; 0 is any
+	RDMAOnly bool   // only UDP 4791, so that ARP and ping pass
+
+	Loss, Corrupt, Reorder float64 // chances from 0 to 1; a Loss of 1 is a one-way cut
+	Delay                  time.Duration
+	LongerThan             int    // drop frames over this length, Ethernet header included
+	DropNth                int    // drop the Nth selected frame, from 1
+	Seed                   uint64 // the same seed treats the same sequence of frames alike
+}
+
+// Validate checks what can be checked without a switch.
+func (m Impairment) Validate() error {
+	for _, chance := range []float64{m.Loss, m.Corrupt, m.Reorder} {
+		if valid := chance >= 0 && chance <= 1; !valid {
+			return fmt.Errorf("loss, corrupt and reorder are chances from 0 to 1, not %v", chance)
+		}
+	}
+	switch {
+	case m.Delay < 0 || m.Delay > maxDelay:
+		return fmt.Errorf("a delay is from 0 to %v, not %v", maxDelay, m.Delay)
+	case m.Port < 0 || m.LongerThan < 0 || m.DropNth < 0:
+		return errors.New("a port, length or frame number cannot be negative")
+	case m.Loss+m.Corrupt+m.Reorder == 0 && m.Delay == 0 && m.LongerThan == 0 && m.DropNth == 0:
+		return errors.New("the impairment does nothing: give a loss, corruption, reordering, delay, length or frame number")
+	}
+	return nil
+}
+
+// rule is an active impairment. The switch's lock guards it.
+type rule struct {
+	Impairment
+	random *rand.Rand
+	seen   int
+}
+
+func newRule(m Impairment) *rule {
+	return &rule{Impairment: m, random: rand.New(rand.NewPCG(m.Seed, 0))}
+}
+
+func (r *rule) selects(from, to NIC, frame []byte) bool {
+	is := func(nic NIC, node string) bool {
+		return node == "" || nic.Node == node && (r.Port == 0 || nic.Port == r.Port)
+	}
+	onPort := r.Port == 0 || from.Port == r.Port || to.Port == r.Port
+	return onPort && is(from, r.From) && is(to, r.To) && (!r.RDMAOnly || roceOffset(frame) > 0)
+}
+
+// apply returns the frame to deliver, nil for none, and how long to hold it. It never changes its argument.
+func (r *rule) apply(frame []byte) ([]byte, time.Duration) {
+	r.seen++
+	if r.seen == r.DropNth || r.LongerThan > 0 && len(frame) > r.LongerThan || r.random.Float64() < r.Loss {
+		return nil, 0
+	}
+	if start := max(roceOffset(frame), ethernetHeader); r.random.Float64() < r.Corrupt && start < len(frame) {
+		frame = slices.Clone(frame)
+		frame[start+r.random.IntN(len(frame)-start)] ^= 1 << r.random.IntN(8)
+	}
+	if r.random.Float64() < r.Reorder {
+		return frame, r.Delay + reorderHold
+	}
+	return frame, r.Delay
+}
+
+// roceOffset is where a RoCE v2 frame's transport header starts, or 0 for any other frame.
+func roceOffset(frame []byte) int {
+	const ipv4, ipv6, vlan, udp = 0x0800, 0x86dd, 0x8100, 17
+	at := ethernetHeader
+	if len(frame) >= at && binary.BigEndian.Uint16(frame[at-2:]) == vlan {
+		at += 4
+	}
+	if len(frame) < at+20 {
+		return 0
+	}
+	switch kind, ip := binary.BigEndian.Uint16(frame[at-2:]), frame[at:]; {
+	case kind == ipv4 && ip[9] == udp && binary.BigEndian.Uint16(ip[6:])&0x1fff == 0:
+		at += int(ip[0]&0xf) * 4
+	case kind == ipv6 && ip[6] == udp:
+		at += 40
+	default:
+		return 0
+	}
+	if len(frame) < at+udpHeader || binary.BigEndian.Uint16(frame[at+2:]) != rocePort {
+		return 0
+	}
+	return at + udpHeader
+}

@@ -1,0 +1,181 @@
+// Package kernel turns a series, package files or a build tree into a cached kernel that a lab guest can boot.
+package kernel
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"verbstress/internal/exit"
+	"verbstress/internal/lab/hosttool"
+)
+
+// cacheLayout names the cache's folder. Change it along with what an entry holds, bootModules included.
+const cacheLayout = "kernels-v1"
+
+// Kernel is a complete cache entry.
+type Kernel struct {
+	Release string // as `uname -r` prints it
+	dir     string
+}
+
+// Image is the file for QEMU's -kernel.
+func (k Kernel) Image() string { return filepath.Join(k.dir, "image") }
+
+// Modules is the folder that guests see as /lib/modules/RELEASE.
+func (k Kernel) Modules() string { return filepath.Join(k.dir, "lib/modules", k.Release) }
+
+// BootModules lists the uncompressed modules that a guest loads at boot, in order.
+func (k Kernel) BootModules() ([]string, error) {
+	dir := filepath.Join(k.dir, "boot")
+	entries, err := os.ReadDir(dir)
+	paths := make([]string, len(entries))
+	for i, entry := range entries {
+		paths[i] = filepath.Join(dir, entry.Name())
+	}
+	return paths, err
+}
+
+// source is somewhere a kernel comes from.
+type source struct {
+	key string // names the cache entry
+	// unpack lays the kernel out under root as a package would: boot/vmlinuz-R, boot/config-R and lib/modules/R.
+	unpack func(ctx context.Context, root string, log io.Writer) error
+	local  bool // the user's own files, so a defect in them is bad input
+}
+
+// Get returns the kernel that spec names: "" for the distribution's newest series, a series such as "6.1",
+// .deb files joined by commas, or a build tree. A cached kernel costs no call to apt.
+func Get(ctx context.Context, spec string, log io.Writer) (Kernel, error) {
+	src, err := parse(spec)
+	if err != nil {
+		return Kernel{}, err
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return Kernel{}, fmt.Errorf("find a cache for the lab's kernel: %w", err)
+	}
+	return cached(ctx, filepath.Join(cache, "verbstress", cacheLayout), src, log)
+}
+
+var seriesPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\d+\.\d+$`) })
+
+// Check refuses a spec that Get would, as far as that can be told without fetching or unpacking.
+func Check(spec string) error {
+	_, err := parse(spec)
+	return err
+}
+
+func parse(spec string) (source, error) {
+	src, err := classify(spec)
+	if err != nil {
+		return source{}, exit.Usagef("kernel %q: %w", spec, err)
+	}
+	return src, nil
+}
+
+func classify(spec string) (source, error) {
+	switch info, err := os.Stat(spec); {
+	case spec == "" || seriesPattern().MatchString(spec):
+		return distributionSource(spec), nil
+	case err == nil && info.IsDir():
+		return treeSource(spec)
+	case strings.EqualFold(filepath.Ext(spec), ".deb"):
+		return packageSource(strings.Split(spec, ","))
+	default:
+		return source{}, errors.New("want a series such as 6.12, a .deb file or a kernel build tree")
+	}
+}
+
+// fingerprint changes whenever one of the files does.
+func fingerprint(paths []string) (string, error) {
+	hash := sha256.New()
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil {
+			return "", err
+		}
+		hash.Write(fmt.Appendln(nil, path, info.Size(), info.ModTime().UnixNano()))
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)[:8]), nil
+}
+
+// cached builds the entry if it is missing. An entry appears by one rename, so readers need no lock.
+func cached(ctx context.Context, cache string, src source, log io.Writer) (Kernel, error) {
+	dir := filepath.Join(cache, src.key)
+	if k, err := open(dir); err == nil {
+		return k, nil
+	}
+	held, err := lock(ctx, dir+".lock")
+	if err != nil {
+		return Kernel{}, fmt.Errorf("lock the kernel cache: %w", err)
+	}
+	defer held.Close()
+	if k, err := open(dir); err == nil {
+		return k, nil
+	}
+	stage := dir + ".partial"
+	root := filepath.Join(stage, "unpacked")
+	defer os.RemoveAll(stage)
+	if err := errors.Join(os.RemoveAll(dir), os.RemoveAll(stage), os.MkdirAll(root, 0o755)); err != nil {
+		return Kernel{}, err
+	}
+	if err = src.unpack(ctx, root, log); err == nil {
+		err = prepare(ctx, root, stage)
+	}
+	if err != nil && src.local && ctx.Err() == nil && !errors.Is(err, hosttool.ErrMissing) {
+		return Kernel{}, exit.Usage(err)
+	}
+	if err == nil {
+		err = errors.Join(os.RemoveAll(root), os.Rename(stage, dir))
+	}
+	if err != nil {
+		return Kernel{}, err
+	}
+	return open(dir)
+}
+
+func open(dir string) (Kernel, error) {
+	release, err := os.ReadFile(filepath.Join(dir, "release"))
+	if err != nil {
+		return Kernel{}, err
+	}
+	k := Kernel{Release: string(release), dir: dir}
+	_, err = os.Stat(k.Image())
+	return k, err
+}
+
+// lock holds path until the returned file is closed or the process dies.
+func lock(ctx context.Context, path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
+			return file, nil
+		}
+		if !errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, errors.Join(err, file.Close())
+		}
+		select {
+		case <-ctx.Done():
+			return nil, errors.Join(ctx.Err(), file.Close())
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,146 @@
+// Package lab boots QEMU guests with the real soft-RoCE driver, joined by a switch that can misbehave.
+// It needs no privilege, and gives the guests no route out.
+package lab
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"verbstress/internal/exit"
+	"verbstress/internal/lab/fabric"
+	"verbstress/internal/lab/hosttool"
+	"verbstress/internal/lab/kernel"
+	"verbstress/internal/lab/wire"
+)
+
+type (
+	// Impairment is a fault at the fabric's switch.
+	Impairment = fabric.Impairment
+	// Command is a program to run in a guest.
+	Command = wire.Command
+	// Process is a command that has started.
+	Process = wire.Process
+)
+
+// Lab is a set of running guests. Any goroutine may use it and its nodes.
+type Lab struct {
+	config             Config
+	kernel             kernel.Kernel
+	token              string
+	initramfs, pcap    *os.File
+	fabric, management fabric.Switch
+	nodes              []*Node
+	closeOnce          func() error
+}
+
+// Start boots a lab, and returns when every RDMA port is active. ctx bounds only the boot.
+// The guests end at Close, or with this process, however that dies.
+func Start(ctx context.Context, config Config) (*Lab, error) {
+	config, err := config.resolved()
+	if err != nil {
+		return nil, err
+	}
+	if runtime.GOARCH != "amd64" {
+		return nil, fmt.Errorf("the lab runs only on x86-64 hosts, not %s", runtime.GOARCH)
+	}
+	l := &Lab{config: config, token: rand.Text()}
+	l.closeOnce = sync.OnceValue(l.close)
+	if err := l.start(ctx); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+func (l *Lab) start(ctx context.Context) (err error) {
+	if err := kernel.Check(l.config.Kernel); err != nil {
+		return err
+	}
+	if err := hosttool.Require(qemu, "busybox", "modprobe"); err != nil {
+		return err
+	}
+	if l.config.Pcap != "" {
+		if l.pcap, err = os.Create(l.config.Pcap); err != nil {
+			return exit.Usagef("pcap: %w", err)
+		}
+		if err := l.fabric.Capture(l.pcap); err != nil {
+			return err
+		}
+	}
+	if l.kernel, err = kernel.Get(ctx, l.config.Kernel, l.config.Log); err != nil {
+		return err
+	}
+	if l.initramfs, err = newInitramfs(l.kernel, l.config); err != nil {
+		return err
+	}
+	for number := 1; number <= l.config.Nodes; number++ {
+		l.nodes = append(l.nodes, &Node{lab: l, number: number})
+	}
+	began := time.Now()
+	boots, ctx := errgroup.WithContext(ctx)
+	for _, node := range l.nodes {
+		boots.Go(func() error { return node.Reboot(ctx) })
+	}
+	if err := boots.Wait(); err != nil {
+		return err
+	}
+	fmt.Fprintf(l.config.Log, "lab: %d × Linux %s up in %.1f s (%s)\n", len(l.nodes), l.Kernel(), time.Since(began).Seconds(), accelerator())
+	return nil
+}
+
+// Nodes returns node1 to nodeN.
+func (l *Lab) Nodes() []*Node { return slices.Clone(l.nodes) }
+
+// Token is the agents' secret, which is random for each lab.
+func (l *Lab) Token() string { return l.token }
+
+// Kernel is the guests' kernel release.
+func (l *Lab) Kernel() string { return l.kernel.Release }
+
+func (l *Lab) node(name string) (*Node, error) {
+	i := slices.IndexFunc(l.nodes, func(n *Node) bool { return n.Name() == name })
+	if i < 0 {
+		return nil, exit.Usagef("no node %q: this lab's last is %s", name, nodeName(len(l.nodes)))
+	}
+	return l.nodes[i], nil
+}
+
+// Impair makes the fabric misbehave until undo is called. Several impairments may be active.
+func (l *Lab) Impair(m Impairment) (undo func(), err error) {
+	for _, name := range []string{m.From, m.To} {
+		if _, err := l.node(name); err != nil && name != "" {
+			return nil, err
+		}
+	}
+	if m.Port > l.config.Ports {
+		return nil, exit.Usagef("no port %d: this lab's last is %d", m.Port, l.config.Ports)
+	}
+	undo, err = l.fabric.Impair(m)
+	return undo, exit.Usage(err)
+}
+
+// Close ends the guests and waits for them. It may be called again.
+func (l *Lab) Close() error { return l.closeOnce() }
+
+func (l *Lab) close() error {
+	for _, node := range l.nodes {
+		node.close()
+	}
+	err := errors.Join(l.fabric.Close(), l.management.Close())
+	for _, file := range []*os.File{l.initramfs, l.pcap} {
+		if file != nil {
+			err = errors.Join(err, file.Close())
+		}
+	}
+	return err
+}
+
+func (l *Lab) tokenVariable() string { return "VERBSTRESS_TOKEN=" + l.token }

@@ -1,0 +1,220 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"verbstress/internal/lab/wire"
+)
+
+// AgentPort is where StartAgent's agent listens.
+const AgentPort = 18520
+
+const (
+	bootTimeout  = 3 * time.Minute
+	agentTimeout = time.Minute
+)
+
+var errClosed = errors.New("the lab is closed")
+
+// Node is one guest.
+type Node struct {
+	lab     *Lab
+	number  int
+	console tail
+
+	mu      sync.Mutex
+	machine *machine
+	closed  bool
+}
+
+// Name is the guest's host name.
+func (n *Node) Name() string { return nodeName(n.number) }
+
+// Console returns the end of what the serial console, QEMU and the agent have printed.
+func (n *Node) Console() string { return n.console.String() }
+
+// Reboot cuts the guest's power and boots it afresh. Only Config.Writable keeps what it wrote.
+func (n *Node) Reboot(ctx context.Context) error {
+	m, err := n.powerCycle()
+	if err != nil {
+		return fmt.Errorf("start %s: %w", n.Name(), err)
+	}
+	limited, cancel := context.WithTimeoutCause(ctx, bootTimeout, fmt.Errorf("not up after %v", bootTimeout))
+	defer cancel()
+	if err := n.setUp(limited, m); err != nil {
+		m.kill()
+		if ctx.Err() != nil {
+			return fmt.Errorf("boot %s: %w", n.Name(), context.Cause(ctx))
+		}
+		return n.explain("boot", cmp.Or(context.Cause(limited), err))
+	}
+	go n.lab.serveGuest(m.session)
+	return nil
+}
+
+func (n *Node) powerCycle() (*machine, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return nil, errClosed
+	}
+	if n.machine != nil {
+		n.machine.kill()
+	}
+	m, err := n.launch()
+	if err == nil {
+		n.machine = m
+	}
+	return m, err
+}
+
+func (n *Node) setUp(ctx context.Context, m *machine) error {
+	hello, err := m.session.AcceptStreamWithContext(ctx)
+	if err != nil {
+		return errors.New("the guest stopped")
+	}
+	_ = hello.Close()
+	config := n.lab.config
+	return wire.Opener(m.session.Open).Tell(ctx, wire.Request{Setup: &wire.Setup{
+		Name: n.Name(), Hosts: hostsFile(config.Nodes, config.Ports), NICs: nics(n.number, config.Ports), Now: time.Now(),
+	}})
+}
+
+// explain adds the console to an error that it may account for.
+func (n *Node) explain(doing string, err error) error {
+	return fmt.Errorf("%s %s: %w; its console ends:\n%s", doing, n.Name(), err, n.console.lastLines(40))
+}
+
+func (n *Node) close() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.closed = true
+	if n.machine != nil {
+		n.machine.kill()
+	}
+}
+
+func (n *Node) current() *machine {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.machine
+}
+
+// opener is tied to the present boot, so that an old Process cannot signal a new one with the same pid.
+func (n *Node) opener() wire.Opener { return n.current().session.Open }
+
+// Freeze stops the whole guest. Frames sent to it are lost, connections from Dial hang, and its clock jumps at Thaw.
+func (n *Node) Freeze() error {
+	if err := n.current().stop(); err != nil {
+		return fmt.Errorf("freeze %s: %w", n.Name(), err)
+	}
+	n.mute(true)
+	return nil
+}
+
+// Thaw undoes Freeze.
+func (n *Node) Thaw() error {
+	n.mute(false)
+	if err := n.current().process.Signal(syscall.SIGCONT); err != nil {
+		return fmt.Errorf("thaw %s: %w", n.Name(), err)
+	}
+	return nil
+}
+
+func (n *Node) mute(muted bool) {
+	n.lab.fabric.Mute(n.Name(), muted)
+	n.lab.management.Mute(n.Name(), muted)
+}
+
+// Dial connects to a TCP port on the guest's loopback address, through none of its NICs.
+func (n *Node) Dial(ctx context.Context, port int) (net.Conn, error) {
+	stream, _, err := n.opener().Ask(ctx, wire.Request{Dial: port})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", n.Name(), err)
+	}
+	// The caller gets a real socket, whose deadlines and Close never wait for the guest.
+	ours, theirs, err := socketPairs(1)
+	if err != nil {
+		return nil, errors.Join(err, stream.Close())
+	}
+	conn, err := toConn(theirs[0])
+	if err != nil {
+		return nil, errors.Join(err, stream.Close(), ours[0].Close())
+	}
+	go wire.Splice(ours[0], stream)
+	return conn, nil
+}
+
+// Start starts a command. ctx bounds only the start.
+func (n *Node) Start(ctx context.Context, c Command) (*Process, error) {
+	p, err := n.opener().Start(ctx, n.Name(), c)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", n.Name(), err)
+	}
+	return p, nil
+}
+
+// Run runs a command to its end; an exit code other than 0 is not an error.
+// If ctx ends first, it kills the command's process group, and writes no more output once it has returned.
+func (n *Node) Run(ctx context.Context, c Command) (exitCode int, err error) {
+	var output gate
+	defer output.shut()
+	c.Stdout, c.Stderr = output.to(c.Stdout), output.to(c.Stderr)
+	p, err := n.Start(ctx, c)
+	if err != nil {
+		return -1, err
+	}
+	select {
+	case <-p.Done():
+		if exitCode, err = p.Wait(); errors.Is(err, wire.ErrGuestGone) {
+			err = n.explain("run on", err)
+		}
+		return exitCode, err
+	case <-ctx.Done():
+		go func() { _ = p.SignalGroup(syscall.SIGKILL) }() // a frozen guest must not hold the caller
+		return -1, fmt.Errorf("%s: %w", n.Name(), context.Cause(ctx))
+	}
+}
+
+// StartAgent starts `verbstress serve` with the lab's token and host faults allowed, and returns once AgentPort accepts.
+func (n *Node) StartAgent(ctx context.Context, extraEnv ...string) (*Process, error) {
+	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
+	defer cancel()
+	if n.accepts(ctx, AgentPort) {
+		return nil, fmt.Errorf("%s already has a listener on port %d", n.Name(), AgentPort)
+	}
+	p, err := n.Start(ctx, Command{
+		Args:   []string{wire.BinDir + "/verbstress", "serve", "--listen", fmt.Sprintf(":%d", AgentPort), "--allow-host-faults"},
+		Env:    slices.Concat(extraEnv, []string{n.lab.tokenVariable()}),
+		Stdout: &n.console, Stderr: &n.console,
+	})
+	if err != nil {
+		return nil, err
+	}
+	for {
+		select {
+		case <-p.Done():
+			code, err := p.Wait()
+			return nil, n.explain("start the agent on", cmp.Or(err, fmt.Errorf("exit code %d", code)))
+		case <-ctx.Done():
+			go func() { _ = p.SignalGroup(syscall.SIGKILL) }()
+			return nil, fmt.Errorf("start the agent on %s: %w", n.Name(), context.Cause(ctx))
+		case <-time.After(50 * time.Millisecond):
+			if n.accepts(ctx, AgentPort) {
+				return p, nil
+			}
+		}
+	}
+}
+
+func (n *Node) accepts(ctx context.Context, port int) bool {
+	return n.opener().Tell(ctx, wire.Request{Dial: port}) == nil
+}
