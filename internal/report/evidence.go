@@ -1,0 +1,225 @@
+package report
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"verbstress/results"
+)
+
+// A section is a labelled part of the account of one case. Its text is not yet safe to print.
+type section struct {
+	Label string
+	Lines []string
+}
+
+// sections drops empty lines, and the sections that have no other.
+func sections(all ...section) []section {
+	for i := range all {
+		all[i].Lines = slices.DeleteFunc(slices.Clone(all[i].Lines), func(line string) bool { return line == "" })
+	}
+	return slices.DeleteFunc(all, func(s section) bool { return len(s.Lines) == 0 })
+}
+
+func one(label, line string) section { return section{label, []string{line}} }
+
+// conclusion says what went wrong, or what came as expected.
+func conclusion(c *results.Case) []section {
+	all := []section{one("Reason", c.Reason)}
+	if c.Failure != nil {
+		all = append(all, section{"First error", spelledOut(c, c.Failure)})
+		if other := *c.Failures.Of(c.Failure.Side.Other()); other != nil && !other.IsFlush() {
+			all = append(all, section{"Other side", spelledOut(c, other)})
+		}
+	}
+	return sections(append(all, one("Cause", string(c.Cause)), one("Canary", canaryMeanings[c.Canary]),
+		one("Recovery", joinSome(": ", string(c.Recovery), recoveryMeanings[c.Recovery])), section{"Notes", c.Notes})...)
+}
+
+var canaryMeanings = map[results.Verdict]string{
+	results.VerdictPass: "pass: a one-byte ping-pong on fresh objects works",
+	results.VerdictFail: "fail: even a one-byte ping-pong on fresh objects fails",
+}
+
+var recoveryMeanings = map[results.Recovery]string{
+	results.RecoveryResetQP:    "traffic flowed again once the QP was reset",
+	results.RecoveryNewQP:      "it took a new QP",
+	results.RecoveryNewCQAndPD: "it took a new CQ and PD",
+	results.RecoveryReopen:     "it took reopening the device",
+	results.RecoveryNewProcess: "it took a new process",
+	results.RecoveryWedged:     "the device cannot even reach itself, from a new process",
+	results.RecoveryNone:       "nothing helped; the trouble lies between the nodes, or a node is gone",
+}
+
+// How many lines of each list a report shows, unless it is verbose.
+const (
+	fewMoments     = 24
+	fewQPs         = 4
+	fewKernelLines = 12
+	fewRequests    = 4
+)
+
+// shortened keeps the first lines of a long list.
+func shortened(lines []string, few int, verbose bool) []string {
+	if verbose || len(lines) <= few+1 {
+		return lines
+	}
+	return append(lines[:few:few], fmt.Sprintf("and %d more; --verbose shows them", len(lines)-few))
+}
+
+// evidence gives each side's state just after the failure.
+func evidence(c *results.Case, verbose bool) []section {
+	var all []section
+	for _, side := range results.Sides() {
+		label := func(name string) string { return name + " " + string(side) }
+		if e := *c.Evidence.Of(side); e != nil {
+			all = append(all,
+				one(label("State"), liveness(*c.Nodes.Of(side), e)),
+				section{label("QPs"), shortened(qpLines(e.QPs), fewQPs, verbose)},
+				section{label("Counters"), counterLines(e)},
+				section{label("Kernel"), shortened(kernelLines(e), fewKernelLines, verbose)},
+				section{label("Requests"), shortened(requestLines(e.LastRequests), fewRequests, verbose)})
+		}
+		if call := *c.LastCalls.Of(side); call != nil {
+			all = append(all, one(label("Last call"), fmt.Sprintf("%s, journalled at %s", call.Call, moment{At: call.Time.Sub(c.Started)}.Clock())))
+		}
+	}
+	return sections(all...)
+}
+
+func liveness(host string, e *results.Evidence) string {
+	text := joinSome(", ", joinSome(" ", "node", host, string(e.Node)), when(e.Process != "", "worker "+string(e.Process)))
+	if e.Port != nil {
+		text += fmt.Sprintf(", port %s, MTU %d", e.Port.State, e.Port.ActiveMTU)
+	}
+	return text
+}
+
+func qpLines(qps []results.QPView) []string {
+	var lines []string
+	for _, qp := range qps {
+		state := "state unknown"
+		if qp.Destroyed {
+			state = "destroyed"
+		} else if qp.State != nil {
+			state = strings.TrimPrefix(qp.State.String(), "IBV_QPS_")
+		}
+		line := joinSome(" ", qp.Link, fmt.Sprintf("%#x", qp.QPN), state)
+		if a := qp.Attr; a != nil && a.DestQPN != 0 {
+			line += fmt.Sprintf(" to %#x: mtu %d, timeout %d, retry_cnt %d, rnr_retry %d, PSNs %d/%d",
+				a.DestQPN, a.PathMTU, a.Timeout, a.RetryCount, a.RNRRetry, a.SendPSN, a.ReceivePSN)
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+// unanswered is what stands for evidence that a lost node could not give. Silence would read as clean.
+func unanswered(e *results.Evidence, why string) string {
+	if why == "" && e.Node == results.Lost {
+		why = "the node does not answer"
+	}
+	return when(why != "", "unavailable: "+why)
+}
+
+func counterLines(e *results.Evidence) []string {
+	var errors, others []string
+	for _, counter := range e.Counters {
+		text := fmt.Sprintf("%s +%d", counter.Name, counter.Delta) + when(counter.Saturated, " (saturated)")
+		if counter.Error {
+			errors = append(errors, text)
+		} else {
+			others = append(others, text)
+		}
+	}
+	missing := unanswered(e, e.CountersUnavailable)
+	return []string{
+		when(len(errors) > 0, "errors: "+strings.Join(errors, ", ")), when(len(errors) == 0 && missing == "", "no error counter moved"),
+		when(len(others) > 0, "others: "+strings.Join(others, ", ")), missing,
+	}
+}
+
+func kernelLines(e *results.Evidence) []string {
+	var lines []string
+	if missing := unanswered(e, e.KernelLogUnavailable); missing != "" {
+		lines = append(lines, missing)
+	} else if len(e.KernelLog) == 0 {
+		lines = append(lines, "no new lines")
+	}
+	for _, line := range e.KernelLog {
+		lines = append(lines, line.Text)
+	}
+	return lines
+}
+
+// requestLines lists the newest first.
+func requestLines(requests []results.Request) []string {
+	var lines []string
+	for _, r := range slices.Backward(requests) {
+		lines = append(lines, joinSome(", ", fmt.Sprintf("QP %#x #%d %s %d B", r.QPN, r.Number, r.Opcode, r.Length),
+			when(r.SGEs > 1, plural(r.SGEs, "SGE")), when(r.Inline, "inline"),
+			when(r.RKey != 0, fmt.Sprintf("rkey %#x at %#x", r.RKey, r.RemoteAddress)),
+			when(r.Completed, "completed"), when(!r.Completed, "not completed")))
+	}
+	return lines
+}
+
+// churned tells a case that made connection after connection.
+func churned(c *results.Case) bool {
+	return c.QPNumbers.A != nil && slices.ContainsFunc(c.Traffic, func(t results.StepResult) bool { return t.Runs > 1 }) &&
+		c.Calls.A["ibv_destroy_qp"].Count > 1 && c.QPNumbers.A.Count >= leastChurn
+}
+
+const leastChurn = 8
+
+// churn gives the QP numbers that a case went through, and how long each verb took.
+func churn(c *results.Case) []section {
+	var all []section
+	for _, side := range results.Sides() {
+		if numbers := *c.QPNumbers.Of(side); numbers != nil && numbers.Count > 0 {
+			all = append(all, section{"Numbers " + string(side), numberLines(numbers)})
+		}
+	}
+	both := map[string]results.Percentiles{}
+	maps.Copy(both, c.Calls.A)
+	maps.Copy(both, c.Calls.B)
+	const layout = "%-22s %7v %8s %8s %8s %8s %8s"
+	verbs := []string{fmt.Sprintf(layout, "", "calls", "a p50", "a p99", "b p50", "b p99", "max")}
+	for _, name := range slices.Sorted(maps.Keys(both)) {
+		a, b := c.Calls.A[name], c.Calls.B[name]
+		verbs = append(verbs, fmt.Sprintf(layout, name, max(a.Count, b.Count),
+			when(a.Count > 0, nanoseconds(a.P50)), when(a.Count > 0, nanoseconds(a.P99)),
+			when(b.Count > 0, nanoseconds(b.P50)), when(b.Count > 0, nanoseconds(b.P99)), nanoseconds(max(a.Max, b.Max))))
+	}
+	return sections(append(all, section{"Verbs", verbs})...)
+}
+
+func numberLines(n *results.QPNumbers) []string {
+	const fewRanges = 4
+	var ranges, bits []string
+	for _, r := range n.Ranges[:min(len(n.Ranges), fewRanges)] {
+		ranges = append(ranges, fmt.Sprintf("%#x", r[0])+when(r[1] != r[0], fmt.Sprintf("-%#x", r[1])))
+	}
+	if len(n.Ranges) > fewRanges {
+		ranges = append(ranges, fmt.Sprintf("and on to %#x", n.Last))
+	}
+	covered := n.Covered()
+	for bit := 0; bit < results.QPNumberBits; bit++ {
+		first := bit
+		for covered>>bit&1 == 1 {
+			bit++
+		}
+		if bit > first {
+			bits = append(bits, fmt.Sprint(first)+when(bit-1 > first, fmt.Sprintf("-%d", bit-1)))
+		}
+	}
+	if len(bits) == 0 {
+		bits = []string{"none"}
+	}
+	return []string{
+		plural(n.Count, "QP") + ": " + strings.Join(ranges, ", "),
+		fmt.Sprintf("bits covered, as both 0 and 1: %s (of %d)", strings.Join(bits, ", "), results.QPNumberBits),
+	}
+}

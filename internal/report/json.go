@@ -1,0 +1,42 @@
+package report
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"verbstress/results"
+)
+
+// jsonReport writes one object: the run's fields, then a line for each case.
+type jsonReport struct {
+	cases     spool
+	separator string
+	err       error
+}
+
+func (r *jsonReport) add(_ int, c *results.Case) {
+	line, err := json.Marshal(c)
+	r.err = cmp.Or(r.err, err)
+	fmt.Fprintf(&r.cases, "%s\n    %s", r.separator, line)
+	r.separator = ","
+}
+
+func (r *jsonReport) write(w io.Writer, s *summary) error {
+	run := *s.run
+	run.Cases = []results.Case{}
+	head, err := json.MarshalIndent(struct {
+		Counts counts `json:"counts"`
+		results.Run
+	}{s.counts, run}, "", "  ")
+	if err := cmp.Or(r.err, err); err != nil {
+		return err
+	}
+	// The cases are the last field, and go between its brackets.
+	fmt.Fprintf(w, "%s", head[:bytes.LastIndexByte(head, ']')])
+	err = r.cases.drain(w)
+	fmt.Fprint(w, "\n  ]\n}\n")
+	return err
+}

@@ -1,0 +1,149 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/jedib0t/go-pretty/v6/text"
+	"golang.org/x/term"
+
+	"verbstress/internal/findings"
+	"verbstress/results"
+)
+
+// Progress tells of a run as it goes: on a terminal in one line that it redraws, and otherwise in a line for
+// each finished case and interval. Any goroutine may use it.
+type Progress struct {
+	w       io.Writer
+	planned int
+	// columns is the terminal's width, or 0 where there is no terminal.
+	columns func() int
+
+	mu     sync.Mutex
+	open   map[int]*results.CaseRecord
+	pairs  map[string]bool
+	warned map[string]bool
+	wrong  int
+	status string
+	closed bool
+}
+
+// NewProgress writes to w, which is usually standard error, about a run of so many cases.
+func NewProgress(w io.Writer, planned int) *Progress {
+	p := &Progress{
+		w: w, planned: planned, columns: func() int { return 0 },
+		open: map[int]*results.CaseRecord{}, pairs: map[string]bool{}, warned: map[string]bool{},
+	}
+	if file, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" {
+		p.columns = func() int {
+			columns, _, _ := term.GetSize(int(file.Fd())) // Zero for what is no terminal.
+			return max(columns, 0)
+		}
+	}
+	return p
+}
+
+// Entry takes each entry as it is recorded.
+func (p *Progress) Entry(e results.Entry) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if e.Begin != nil {
+		p.open[e.Case] = &results.CaseRecord{}
+	}
+	record := p.open[e.Case]
+	if record == nil || p.closed {
+		return
+	}
+	if e.Interval == nil {
+		record.Add(e)
+	}
+	title := func() string {
+		return joinSome(" ", fmt.Sprintf("case %d/%d", e.Case, p.planned), record.Scenario.Name, record.Scenario.Params.String())
+	}
+	switch {
+	case e.Begin != nil:
+		p.show(title())
+	case e.Endpoints != nil:
+		p.endpoints(record)
+	case e.Interval != nil:
+		m := e.Interval.Metrics
+		p.update(fmt.Sprintf("%s: %s, %s msg/s", title(), byteRate(m.BytesPerSecond), messageRate(m.MessagesPerSecond)) +
+			when(m.RoundTrip.Count > 0, ", p99 "+nanoseconds(m.RoundTrip.P99)))
+	case e.Outcome != nil:
+		p.warn(e.Outcome.Notes)
+	case e.Aftermath != nil:
+		delete(p.open, e.Case)
+		c := record.Judge()
+		if wentWrong(c.Verdict) {
+			p.wrong++
+		}
+		p.update(joinSome(": ", title(), string(c.Verdict), headline(&c)))
+	}
+}
+
+// Close takes the status line off the terminal.
+func (p *Progress) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.erase()
+	p.status, p.closed = "", true
+}
+
+// endpoints names each pair of ports once. A fleet has too many pairs for that to be read.
+func (p *Progress) endpoints(record *results.CaseRecord) {
+	const mostPairs = 64
+	if len(p.pairs) >= mostPairs {
+		return
+	}
+	a, b := endpointLine(record.Nodes.A, record.Endpoints.A), endpointLine(record.Nodes.B, record.Endpoints.B)
+	if key := a + "\n" + b; !p.pairs[key] {
+		p.pairs[key] = true
+		p.keep("a: " + a)
+		p.keep("b: " + b)
+	}
+}
+
+func (p *Progress) warn(notes []string) {
+	for _, note := range notes {
+		if strings.HasPrefix(note, "warning:") && !p.warned[note] {
+			p.warned[note] = true
+			p.keep(note)
+		}
+	}
+}
+
+// update tells of something that the next such line supersedes.
+func (p *Progress) update(line string) {
+	if p.columns() == 0 {
+		p.keep(line)
+	} else {
+		p.show(line)
+	}
+}
+
+// keep writes a line that stays, above the status line.
+func (p *Progress) keep(line string) {
+	p.erase()
+	fmt.Fprint(p.w, findings.Printable(line)+"\n"+p.status)
+}
+
+// show redraws the status line, if there is a terminal.
+func (p *Progress) show(line string) {
+	if columns := p.columns(); columns > 0 {
+		line = when(p.wrong > 0, fmt.Sprintf("[%d went wrong] ", p.wrong)) + findings.Printable(line)
+		// A line that wrapped could not be erased.
+		p.status, _, _ = strings.Cut(text.WrapText(line, max(columns-1, 1)), "\n")
+		fmt.Fprint(p.w, eraseLine+p.status)
+	}
+}
+
+const eraseLine = "\r\x1b[K"
+
+func (p *Progress) erase() {
+	if p.status != "" {
+		fmt.Fprint(p.w, eraseLine)
+	}
+}

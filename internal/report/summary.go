@@ -1,0 +1,99 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"verbstress/internal/exit"
+	"verbstress/results"
+)
+
+// verdicts lists them as reports do.
+var verdicts = [...]results.Verdict{
+	results.VerdictPass, results.VerdictReproduced, results.VerdictFail,
+	results.VerdictNotReproduced, results.VerdictError, results.VerdictSkipped,
+}
+
+func wentWrong(v results.Verdict) bool {
+	return v == results.VerdictFail || v == results.VerdictNotReproduced || v == results.VerdictError
+}
+
+type counts map[results.Verdict]int
+
+func (c counts) total() int {
+	total := 0
+	for _, n := range c {
+		total += n
+	}
+	return total
+}
+
+func (c counts) failed() int { return c[results.VerdictFail] + c[results.VerdictNotReproduced] }
+
+func (c counts) exit(complete bool) error {
+	switch {
+	case c.failed() > 0:
+		return exit.Failed
+	case !complete || c[results.VerdictError] > 0 || c[results.VerdictSkipped] == c.total():
+		return exit.CouldNotRun
+	}
+	return nil
+}
+
+// String reads "3 cases: 2 pass, 1 fail".
+func (c counts) String() string {
+	var parts []string
+	for _, v := range verdicts {
+		if c[v] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", c[v], v))
+		}
+	}
+	if len(parts) == 0 {
+		return "no case ran"
+	}
+	return plural(c.total(), "case") + ": " + strings.Join(parts, ", ")
+}
+
+// summary is what every format needs to know of the whole run. Its run is set after the last case.
+type summary struct {
+	run        *results.Run
+	counts     counts
+	scenarios  []string
+	byScenario map[string]counts
+}
+
+func newSummary() *summary { return &summary{counts: counts{}, byScenario: map[string]counts{}} }
+
+func (s *summary) add(c *results.Case) {
+	if s.byScenario[c.Scenario] == nil {
+		s.byScenario[c.Scenario] = counts{}
+		s.scenarios = append(s.scenarios, c.Scenario)
+	}
+	s.byScenario[c.Scenario][c.Verdict]++
+	s.counts[c.Verdict]++
+}
+
+func (s *summary) heading() string {
+	text := fmt.Sprintf("Run of %s, seed %d", s.run.Started.UTC().Format("2006-01-02 15:04:05 UTC"), s.run.Seed)
+	if s.run.Lab {
+		text += ", in the lab"
+	}
+	return text
+}
+
+// incomplete says why the run is so, and is empty for a complete one.
+func (s *summary) incomplete() string {
+	if s.run.Complete {
+		return ""
+	}
+	why := cmp.Or(s.run.Stopped, "it was killed, or is still going")
+	return fmt.Sprintf("incomplete after %d of %s: %s", s.counts.total(), plural(s.run.Planned, "case"), why)
+}
+
+func (s *summary) closing() string {
+	if !s.run.Complete {
+		return s.counts.String() + "; " + s.incomplete()
+	}
+	return s.counts.String() + "; took " + duration(s.run.Finished.Sub(s.run.Started))
+}

@@ -1,0 +1,150 @@
+package report
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jedib0t/go-pretty/v6/table"
+	"github.com/jedib0t/go-pretty/v6/text"
+
+	"verbstress/internal/findings"
+	"verbstress/results"
+	"verbstress/scenarios"
+)
+
+// A column of a table. The one that is elastic wraps, to keep the table within the page.
+type column struct {
+	name           string
+	right, elastic bool
+}
+
+const (
+	widestCell = 26
+	gutter     = "  "
+)
+
+func (p *page) table(columns []column, rows [][]string) {
+	t := table.NewWriter()
+	t.Style().Options = table.OptionsNoBordersAndSeparators
+	t.Style().Box.PaddingLeft, t.Style().Box.PaddingRight = "", gutter
+	t.Style().Format.Header = text.FormatDefault
+	t.SuppressTrailingSpaces()
+	header, widths := make(table.Row, len(columns)), make([]int, len(columns))
+	for i, c := range columns {
+		header[i], widths[i] = c.name, len(c.name)
+	}
+	t.AppendHeader(header)
+	for _, row := range rows {
+		cells := make(table.Row, len(columns))
+		for i, cell := range row {
+			cell = findings.Printable(cell)
+			cells[i], widths[i] = cell, min(max(widths[i], text.StringWidth(cell)), widestCell)
+		}
+		t.AppendRow(cells)
+	}
+	elastic := slices.IndexFunc(columns, func(c column) bool { return c.elastic })
+	widths[elastic] = pageWidth
+	configs := make([]table.ColumnConfig, len(columns))
+	for i := range columns {
+		if i != elastic {
+			widths[elastic] -= widths[i] + len(gutter)
+		}
+	}
+	for i, c := range columns {
+		configs[i] = table.ColumnConfig{Number: i + 1, WidthMax: max(widths[i], len(c.name)), WidthMaxEnforcer: text.WrapSoft}
+		if c.right {
+			configs[i].Align, configs[i].AlignHeader = text.AlignRight, text.AlignRight
+		}
+	}
+	t.SetColumnConfigs(configs)
+	p.WriteString(t.Render() + "\n")
+}
+
+const cpuMark = "*"
+
+// caseTable has a row for each case. Parameters that a scenario's many cases share stand once, above them.
+func (p *page) caseTable(cases []*results.Case) {
+	severalPairs := slices.ContainsFunc(cases, func(c *results.Case) bool { return !samePair(c, cases[0]) })
+	var rows [][]string
+	for rest := cases; len(rest) > 0; {
+		length := slices.IndexFunc(rest, func(c *results.Case) bool { return c.Scenario != rest[0].Scenario })
+		if length < 0 {
+			length = len(rest)
+		}
+		shared := sharedParams(rest[:length])
+		if len(shared) > 0 {
+			rows = append(rows, []string{rest[0].Scenario, "all with " + shared.String(), "", "", "", "", ""})
+		}
+		for _, c := range rest[:length] {
+			rows = append(rows, caseRow(c, shared, severalPairs))
+		}
+		rest = rest[length:]
+	}
+	p.table([]column{
+		{name: "Scenario"}, {name: "Params", elastic: true}, {name: "Verdict"}, {name: "Messages", right: true},
+		{name: "Rate", right: true}, {name: "RTT p50", right: true}, {name: "p99", right: true},
+	}, rows)
+	if slices.ContainsFunc(cases, func(c *results.Case) bool { return c.Metrics.CPULimited }) {
+		p.line(cpuMark + " The host's CPU limited this rate, as it always does on soft-RoCE; the fabric may be faster.")
+	}
+}
+
+// samePair allows for a case that ended before its ports were picked.
+func samePair(a, b *results.Case) bool {
+	picked := a.Endpoints.A.Device != "" && b.Endpoints.A.Device != ""
+	return a.Nodes == b.Nodes && (!picked || portPair(a) == portPair(b))
+}
+
+func sharedParams(cases []*results.Case) scenarios.Params {
+	const fewCases = 3
+	if len(cases) <= fewCases {
+		return nil
+	}
+	shared := maps.Clone(cases[0].Params)
+	for _, c := range cases {
+		maps.DeleteFunc(shared, func(name string, value scenarios.Value) bool { return c.Params[name] != value })
+	}
+	return shared
+}
+
+func caseRow(c *results.Case, shared scenarios.Params, withPair bool) []string {
+	own := maps.Clone(c.Params)
+	maps.DeleteFunc(own, func(name string, _ scenarios.Value) bool { return shared[name] != "" })
+	timed := c.Metrics.RoundTrip.Count > 0
+	return []string{
+		c.Scenario, joinSome(" ", when(withPair, portPair(c)), own.String(), when(losses(c) != "", "("+losses(c)+")")),
+		string(c.Verdict), when(c.Verdict != results.VerdictSkipped, fmt.Sprint(c.Messages)), rate(c.Metrics),
+		when(timed, nanoseconds(c.Metrics.RoundTrip.P50)), when(timed, nanoseconds(c.Metrics.RoundTrip.P99)),
+	}
+}
+
+func losses(c *results.Case) string {
+	return joinSome(", ", when(c.Lost > 0, fmt.Sprintf("%d lost", c.Lost)), when(c.Repeated > 0, fmt.Sprintf("%d repeated", c.Repeated)),
+		when(c.Reordered > 0, fmt.Sprintf("%d reordered", c.Reordered)))
+}
+
+// rate is in bytes, or in messages where they are empty.
+func rate(m results.Metrics) string {
+	if m.BytesPerSecond == 0 {
+		return when(m.MessagesPerSecond > 0, messageRate(m.MessagesPerSecond)+" msg/s"+when(m.CPULimited, cpuMark))
+	}
+	return byteRate(m.BytesPerSecond) + when(m.CPULimited, cpuMark)
+}
+
+func (p *page) countTable(s *summary) {
+	columns := []column{{name: "Scenario", elastic: true}}
+	for _, v := range verdicts {
+		columns = append(columns, column{name: strings.ToUpper(string(v[:1])) + string(v[1:]), right: true})
+	}
+	var rows [][]string
+	for _, name := range s.scenarios {
+		row := []string{name}
+		for _, v := range verdicts {
+			row = append(row, fmt.Sprint(s.byScenario[name][v]))
+		}
+		rows = append(rows, row)
+	}
+	p.table(columns, rows)
+}

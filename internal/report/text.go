@@ -1,0 +1,186 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+
+	"verbstress/results"
+)
+
+const (
+	// mostListed is the longest run in which every case has a row.
+	mostListed = 1000
+	mostPorts  = 16
+	// A longer run groups what went wrong, and gives one example of each of the largest groups.
+	mostGroups   = 1000
+	mostExamples = 20
+)
+
+type numbered struct {
+	number int
+	*results.Case
+}
+
+// A group is the cases of one scenario that went wrong, or were skipped, in one way.
+type group struct {
+	count   int
+	example numbered
+}
+
+type groupKey struct {
+	scenario, headline string
+	verdict            results.Verdict
+	cause              results.Cause
+}
+
+type textReport struct {
+	verbose bool
+	// listed holds the first cases, which are all that a short run has.
+	listed []numbered
+	ports  []string
+	groups map[groupKey]*group
+	// blocks holds the account of each case that went wrong, for a long run's verbose report.
+	blocks spool
+}
+
+func newTextReport(verbose bool) *textReport {
+	return &textReport{verbose: verbose, groups: map[groupKey]*group{}}
+}
+
+func (r *textReport) add(number int, c *results.Case) {
+	if len(r.listed) < mostListed {
+		r.listed = append(r.listed, numbered{number, c})
+	}
+	r.notePorts(c)
+	if !wentWrong(c.Verdict) && c.Verdict != results.VerdictSkipped {
+		return
+	}
+	key := groupKey{c.Scenario, headline(c), c.Verdict, c.Cause}
+	if r.groups[key] == nil && len(r.groups) >= mostGroups {
+		key = groupKey{scenario: "others", verdict: c.Verdict}
+	}
+	if r.groups[key] == nil {
+		r.groups[key] = &group{example: numbered{number, c}}
+	}
+	r.groups[key].count++
+	if r.verbose && wentWrong(c.Verdict) {
+		var p page
+		p.gap()
+		p.block(number, c, true)
+		fmt.Fprint(&r.blocks, p.String())
+	}
+}
+
+func (r *textReport) notePorts(c *results.Case) {
+	for _, side := range results.Sides() {
+		if e := *c.Endpoints.Of(side); e.Device != "" && len(r.ports) <= mostPorts {
+			if line := endpointLine(*c.Nodes.Of(side), e); !slices.Contains(r.ports, line) {
+				r.ports = append(r.ports, line)
+			}
+		}
+	}
+}
+
+func (r *textReport) write(w io.Writer, s *summary) error {
+	var p page
+	p.line(s.heading())
+	if len(r.ports) <= mostPorts {
+		for _, port := range r.ports {
+			p.wrapped("  ", port, 2)
+		}
+	}
+	long := s.counts.total() > mostListed
+	if long {
+		r.writeGroups(&p, s)
+	} else if len(r.listed) > 0 {
+		r.writeCases(&p)
+	}
+	fmt.Fprint(w, p.String())
+	if long {
+		if err := r.blocks.drain(w); err != nil {
+			return err
+		}
+	}
+	p.Reset()
+	p.gap()
+	p.line(s.closing())
+	if s.run.Dir != "" {
+		p.verbatim("Results: ", s.run.Dir)
+	}
+	_, err := fmt.Fprint(w, p.String())
+	return err
+}
+
+// writeCases ends with what went wrong, which is then what a terminal still shows.
+func (r *textReport) writeCases(p *page) {
+	var cases []*results.Case
+	for _, c := range r.listed {
+		cases = append(cases, c.Case)
+	}
+	p.gap()
+	p.caseTable(cases)
+	for _, wrong := range []bool{false, true} {
+		for _, c := range r.listed {
+			quiet := c.Verdict == results.VerdictSkipped || c.Verdict == results.VerdictPass && len(c.Notes) == 0 && !churned(c.Case)
+			if !quiet && wentWrong(c.Verdict) == wrong {
+				p.gap()
+				p.block(c.number, c.Case, r.verbose)
+			}
+		}
+		if !wrong {
+			r.writeSkipped(p)
+		}
+	}
+}
+
+func (r *textReport) writeSkipped(p *page) {
+	for _, key := range r.largestGroups() {
+		if g := r.groups[key]; key.verdict == results.VerdictSkipped {
+			name := caseName(g.example.Case)
+			if g.count > 1 {
+				name = plural(g.count, "case") + " of " + key.scenario
+			}
+			p.gap()
+			p.line("SKIPPED: " + name)
+			p.sections([]section{one("Reason", key.headline)})
+		}
+	}
+}
+
+func (r *textReport) largestGroups() []groupKey {
+	keys := make([]groupKey, 0, len(r.groups))
+	for key := range r.groups {
+		keys = append(keys, key)
+	}
+	slices.SortFunc(keys, func(a, b groupKey) int {
+		return cmp.Or(r.groups[b].count-r.groups[a].count, r.groups[a].example.number-r.groups[b].example.number)
+	})
+	return keys
+}
+
+func (r *textReport) writeGroups(p *page, s *summary) {
+	p.gap()
+	p.countTable(s)
+	var rows [][]string
+	var examples []*group
+	for _, key := range r.largestGroups() {
+		g := r.groups[key]
+		rows = append(rows, []string{fmt.Sprint(g.count), key.scenario, string(key.verdict), joinSome("; cause ", key.headline, string(key.cause))})
+		if wentWrong(key.verdict) && len(examples) < mostExamples && !r.verbose {
+			examples = append(examples, g)
+		}
+	}
+	if len(rows) > 0 {
+		p.gap()
+		p.table([]column{{name: "Cases", right: true}, {name: "Scenario"}, {name: "Verdict"}, {name: "Why", elastic: true}}, rows)
+	}
+	for _, g := range examples {
+		p.gap()
+		p.block(g.example.number, g.example.Case, false)
+		if g.count > 1 {
+			p.sections([]section{one("Alike", fmt.Sprintf("%d more; --verbose shows them", g.count-1))})
+		}
+	}
+}

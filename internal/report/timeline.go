@@ -1,0 +1,65 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"verbstress/results"
+	"verbstress/scenarios"
+)
+
+// A moment is one line of a case's two-sided timeline.
+type moment struct {
+	// At counts from the start of the case.
+	At   time.Duration
+	Side scenarios.Side
+	Text string
+}
+
+// Clock reads "+1.204s".
+func (m moment) Clock() string { return fmt.Sprintf("%+.3fs", m.At.Seconds()) }
+
+// timeline merges staged faults with what both sides saw. A side's run of flushes, or of like errors, is one moment.
+func timeline(c *results.Case) []moment {
+	var moments []moment
+	for _, staged := range c.Staged {
+		f := staged.Fault
+		text := "staged " + string(f.Kind) + when(f.Kind.Level() == scenarios.LevelInjected, " INJECTED")
+		text = joinSome(", ", text, when(f.For > 0, "for "+f.For.String()), "step "+staged.Step)
+		moments = append(moments, moment{staged.Time.Sub(c.Started), f.Side, text})
+	}
+	for _, o := range folded(c.Timeline) {
+		text := joinSome(", ", named(&o), particulars(&o), when(o.Kind == scenarios.KindKernel, o.Detail))
+		if o.Count > 1 {
+			text = fmt.Sprintf("%d × %s", o.Count, named(&o))
+		}
+		moments = append(moments, moment{o.Time.Sub(c.Started), o.Side, text})
+	}
+	slices.SortStableFunc(moments, func(a, b moment) int { return cmp.Compare(a.At, b.At) })
+	return moments
+}
+
+func folded(seen []results.Observation) []results.Observation {
+	var kept []results.Observation
+	last := map[scenarios.Side]int{}
+	for _, o := range seen {
+		o.Count = max(o.Count, 1)
+		if i, ok := last[o.Side]; ok && kept[i].Step == o.Step && named(&kept[i]) == named(&o) && o.Kind != scenarios.KindKernel {
+			kept[i].Count += o.Count
+			continue
+		}
+		last[o.Side] = len(kept)
+		kept = append(kept, o)
+	}
+	return kept
+}
+
+func timelineLines(c *results.Case) []string {
+	var lines []string
+	for _, m := range timeline(c) {
+		lines = append(lines, fmt.Sprintf("%s %s: %s", m.Clock(), m.Side, m.Text))
+	}
+	return lines
+}

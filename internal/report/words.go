@@ -1,0 +1,176 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"verbstress/results"
+	"verbstress/scenarios"
+	"verbstress/verbs/ibv"
+)
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}
+
+// threeDigits rounds a value that is at least 1 to three digits, or to a whole number.
+func threeDigits(value float64) string {
+	decimals := 0
+	if value < 9.995 {
+		decimals = 2
+	} else if value < 99.95 {
+		decimals = 1
+	}
+	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+// scaled takes the first of the units, each 1000 times the last, that needs no more than three digits.
+func scaled(value float64, units ...string) string {
+	for len(units) > 1 && value >= 999.5 {
+		value, units = value/1000, units[1:]
+	}
+	return threeDigits(value) + units[0]
+}
+
+func byteRate(perSecond float64) string {
+	return scaled(perSecond, " B/s", " kB/s", " MB/s", " GB/s", " TB/s")
+}
+
+func messageRate(perSecond float64) string { return scaled(perSecond, "", "k", "M", "G") }
+
+func duration(d time.Duration) string {
+	switch {
+	case d < time.Microsecond:
+		return fmt.Sprintf("%d ns", d.Nanoseconds())
+	case d >= 2*time.Minute:
+		return d.Round(time.Second).String()
+	}
+	return scaled(float64(d)/1000, " µs", " ms", " s")
+}
+
+func nanoseconds(ns int64) string { return duration(time.Duration(ns)) }
+
+// joinSome joins the parts that are not empty.
+func joinSome(separator string, parts ...string) string {
+	var some []string
+	for _, part := range parts {
+		if part != "" {
+			some = append(some, part)
+		}
+	}
+	return strings.Join(some, separator)
+}
+
+// when is text if the condition holds, and otherwise empty.
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
+}
+
+func caseName(c *results.Case) string { return joinSome(" ", c.Scenario, c.Params.String()) }
+
+// sideName reads "a (node1)".
+func sideName(c *results.Case, side scenarios.Side) string {
+	if host := *c.Nodes.Of(side); host != "" && side != scenarios.SideBoth {
+		return fmt.Sprintf("%s (%s)", side, host)
+	}
+	return string(side)
+}
+
+// portName reads "node1 mlx5_0:1", or just the node if no port was picked.
+func portName(node string, e results.Endpoint) string {
+	return joinSome(" ", node, when(e.Device != "", e.Device+":"+strconv.Itoa(e.Port)))
+}
+
+func portPair(c *results.Case) string {
+	return portName(c.Nodes.A, c.Endpoints.A) + " to " + portName(c.Nodes.B, c.Endpoints.B)
+}
+
+// endpointLine says which port and address a node used.
+func endpointLine(node string, e results.Endpoint) string {
+	address := fmt.Sprintf("GID %d %s", e.GIDIndex, e.GID)
+	kind := string(e.GIDType)
+	if e.LinkLayer == ibv.InfiniBand {
+		address, kind = fmt.Sprintf("LID %d, %s", e.LID, address), ""
+	}
+	return joinSome(", ", fmt.Sprintf("%s %s port %d", node, e.Device, e.Port), address,
+		cmp.Or(kind, string(e.LinkLayer)), e.Netdev, when(e.ActiveMTU > 0, fmt.Sprintf("MTU %d", e.ActiveMTU)))
+}
+
+// headline says in a few words why a case has its verdict, with nothing that varies between two runs of it.
+func headline(c *results.Case) string {
+	if c.Failure == nil {
+		return c.Reason
+	}
+	return c.Failure.Title() + when(c.Failure.Injected, " INJECTED")
+}
+
+// named is an observation's title with its number, and the mark of an injected one.
+func named(o *results.Observation) string {
+	text := o.Title()
+	switch {
+	case o.Status != nil:
+		text += fmt.Sprintf(" (%d)", *o.Status)
+	case o.Event != nil:
+		text += fmt.Sprintf(" (%d)", *o.Event)
+	}
+	return text + when(o.Injected, " INJECTED")
+}
+
+var kindMeanings = map[scenarios.FailureKind]string{
+	scenarios.KindPoll:       "ibv_poll_cq itself failed, so there is no completion status",
+	scenarios.KindStall:      "traffic stopped, with no error",
+	scenarios.KindCorruption: "the bytes that arrived are not those that were sent",
+	scenarios.KindLoss:       "messages were sent and never arrived",
+	scenarios.KindHang:       "the call did not return",
+	scenarios.KindCrash:      "the worker process died",
+	scenarios.KindNodeLost:   "the node's agent stopped answering",
+	scenarios.KindLeak:       "objects or memory outlived their link",
+}
+
+func meaning(o *results.Observation) string {
+	switch {
+	case o.Status != nil:
+		return o.Status.Meaning()
+	case o.Event != nil:
+		return o.Event.Meaning()
+	case o.Unwoken:
+		return "completions sat in the CQ, and no event came for them"
+	}
+	return kindMeanings[o.Kind]
+}
+
+// ifSet formats what a pointer holds, and is empty for nil.
+func ifSet[T any](format string, value *T) string {
+	if value == nil {
+		return ""
+	}
+	return fmt.Sprintf(format, *value)
+}
+
+// particulars lists the numbers of an observation.
+func particulars(o *results.Observation) string {
+	return joinSome(", ",
+		when(o.QPN != 0, fmt.Sprintf("QP %#x", o.QPN)), when(o.Queue != "", o.Queue+" queue"), ifSet("vendor_err %#x", o.VendorErr),
+		ifSet("posted %d", o.Posted), ifSet("completed %d", o.Completed), ifSet("at offset %d", o.Offset),
+		when(o.Lost > 0, fmt.Sprintf("%d lost", o.Lost)), ifSet("size %d", o.Size))
+}
+
+// spelledOut gives all that is known of an error.
+func spelledOut(c *results.Case, o *results.Observation) []string {
+	return []string{
+		joinSome(": ", named(o), meaning(o)),
+		joinSome(", ", "on "+sideName(c, o.Side), when(o.Step != "", "step "+o.Step), particulars(o),
+			when(o.QPsDestroyed > 0, "after "+plural(o.QPsDestroyed, "QP")+" destroyed")),
+		joinSome("; ", when(o.After > 0, duration(o.After)+" after the last progress"), when(o.Nominal > 0, "nominal "+duration(o.Nominal))),
+		o.Detail,
+	}
+}
