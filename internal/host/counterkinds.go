@@ -56,8 +56,8 @@ func KindOf(counter string) CounterKind {
 	case "send_err", // rxe
 		"req_cqe_error", "resp_cqe_error", "req_remote_access_errors", "req_remote_invalid_request", // mlx5
 		"resp_remote_access_errors", "resp_local_length_error",
-		"rq_num_lle", "sq_num_lle", "rq_num_lqpoe", "sq_num_lqpoe", "rq_num_lpe", "sq_num_lpe", "rq_num_lae", // mlx4
-		"sq_num_mwbe", "sq_num_bre", "rq_num_rire", "sq_num_rire", "rq_num_rae", "sq_num_rae", "sq_num_roe", "num_cqovf":
+		"rq_num_lle", "sq_num_lle", "rq_num_lqpoe", "sq_num_lqpoe", "rq_num_lpe", "sq_num_lpe", // mlx4
+		"sq_num_mwbe", "sq_num_bre", "rq_num_rire", "sq_num_rire", "rq_num_rae", "sq_num_rae", "sq_num_roe":
 		return CounterRequest
 	default:
 		return CounterTraffic
