@@ -24,8 +24,10 @@ import (
 const qemu = "qemu-system-x86_64"
 
 // kernelOptions leave out what is slow under emulation and of no use in a guest that lives for minutes.
+// With norandmaps, each new process reuses the emulator's translation of the shared libraries.
 const kernelOptions = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable no_timer_check " +
-	"init_on_alloc=0 audit=0 printk.devkmsg=on"
+	"init_on_alloc=0 audit=0 printk.devkmsg=on norandmaps rodata=off noreplace-smp lsm=capability " +
+	"initcall_blacklist=jent_mod_init,btf_module_init,bpf_tcp_ca_kfunc_init,bpf_dummy_struct_ops_init,init_ima"
 
 var accelerator = sync.OnceValue(func() string {
 	cpu, _ := os.ReadFile("/proc/cpuinfo") // unreadable means no flags
@@ -86,11 +88,12 @@ func (n *Node) launch() (*machine, error) {
 func qemuArgs(config Config, image string, interfaces []wire.NIC) []string {
 	cpu := "host"
 	if accelerator() == "tcg" {
-		// Emulation copies byte strings one byte at a time, and walks five page levels slowly.
-		cpu = "max,erms=off,fsrm=off,la57=off"
+		// Emulation copies byte strings one byte at a time, and is slow at five page levels and access checks.
+		cpu = "max,erms=off,fsrm=off,la57=off,smap=off,pku=off"
 	}
 	args := []string{
 		"-accel", accelerator(), "-cpu", cpu, "-machine", "q35,sata=off,smbus=off,i8042=off",
+		"-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off",
 		"-smp", strconv.Itoa(config.CPUs), "-m", strconv.Itoa(config.MemoryMiB),
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-kernel", image, "-initrd", "/proc/self/fd/3", "-append", kernelOptions,

@@ -1,0 +1,127 @@
+package kernel
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"verbstress/internal/exit"
+)
+
+func TestChoosePackages(t *testing.T) {
+	const debian = `linux-image-amd64 linux-image-6.1.0-9-amd64 linux-image-6.1.0-59-amd64 linux-image-6.1.0-60-cloud-amd64
+		linux-image-6.12.99+deb12-amd64 linux-image-6.12.122+deb12-amd64 linux-image-6.12.123+deb12-rt-amd64
+		linux-image-6.12.124+deb12-amd64-dbg linux-image-6.9.7+bpo-amd64`
+	const ubuntu = `linux-image-6.8.0-45-generic linux-modules-6.8.0-45-generic linux-modules-extra-6.8.0-45-generic
+		linux-image-6.8.0-1015-azure linux-image-unsigned-6.8.0-46-generic linux-image-5.15.0-100-generic`
+	for _, test := range []struct{ names, series, want string }{
+		{debian, "", "linux-image-6.12.122+deb12-amd64"},
+		{debian, "6.1", "linux-image-6.1.0-59-amd64"},
+		{ubuntu, "", "linux-image-6.8.0-45-generic linux-modules-6.8.0-45-generic linux-modules-extra-6.8.0-45-generic"},
+	} {
+		got, err := choosePackages(strings.Fields(test.names), test.series)
+		require.NoError(t, err)
+		assert.Equal(t, strings.Fields(test.want), got)
+	}
+
+	_, err := choosePackages(strings.Fields(debian), "5.4")
+	require.ErrorContains(t, err, "only 6.1, 6.9, 6.12")
+	assert.Equal(t, exit.BadUsage, exit.Code(err))
+	_, err = choosePackages(nil, "")
+	require.ErrorContains(t, err, "apt-get update")
+	assert.Equal(t, exit.CouldNotRun, exit.Code(err))
+}
+
+func bzImage(packed string) []byte {
+	image := make([]byte, 1024)
+	image[0x1f1] = 1
+	copy(image[0x202:], "HdrS")
+	binary.LittleEndian.PutUint32(image[0x24c:], uint32(len(packed)))
+	return append(image, packed...)
+}
+
+// buildTree makes a tree whose kernel has the named modules built in.
+func buildTree(t *testing.T, modules []string) string {
+	tree := t.TempDir()
+	for name, text := range map[string]string{
+		"include/config/kernel.release": "6.99.0-test\n",
+		"arch/x86/boot/bzImage":         string(bzImage("some payload")),
+		".config":                       "",
+		"modules.order":                 "",
+		"modules.builtin":               "kernel/" + strings.Join(modules, ".ko\nkernel/") + ".ko\n",
+		"modules.builtin.modinfo":       "",
+	} {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(tree, name)), 0o755))
+		require.NoError(t, os.WriteFile(filepath.Join(tree, name), []byte(text), 0o644))
+	}
+	return tree
+}
+
+func TestBuildTreeIsCachedUntilItChanges(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	tree := buildTree(t, bootModules)
+	first, err := Get(t.Context(), tree, io.Discard)
+	require.NoError(t, err)
+	assert.Equal(t, "6.99.0-test", first.Release)
+
+	rebuilt := bzImage("a rebuilt payload")
+	require.NoError(t, os.WriteFile(filepath.Join(tree, "arch/x86/boot/bzImage"), rebuilt, 0o644))
+	second, err := Get(t.Context(), tree, io.Discard)
+	require.NoError(t, err)
+	image, err := os.ReadFile(second.Image())
+	require.NoError(t, err)
+	assert.Equal(t, rebuilt, image)
+}
+
+func TestKernelWithoutRxeIsBadInput(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	_, err := Get(t.Context(), buildTree(t, bootModules[:6]), io.Discard)
+	require.ErrorContains(t, err, "lacks rdma_rxe")
+	assert.Equal(t, exit.BadUsage, exit.Code(err))
+}
+
+func TestCacheUnpacksOnceAndKeepsNoFailure(t *testing.T) {
+	cache := t.TempDir()
+	tree, err := parse(buildTree(t, bootModules))
+	require.NoError(t, err)
+	broken, counted, unpacked := tree, tree, 0
+	broken.unpack = func(ctx context.Context, root string, log io.Writer) error {
+		return errors.Join(tree.unpack(ctx, root, log), io.ErrUnexpectedEOF)
+	}
+	counted.unpack = func(ctx context.Context, root string, log io.Writer) error {
+		unpacked++
+		return tree.unpack(ctx, root, log)
+	}
+	_, err = cached(t.Context(), cache, broken, io.Discard)
+	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+
+	var users sync.WaitGroup
+	for range 4 {
+		users.Go(func() {
+			k, err := cached(t.Context(), cache, counted, io.Discard)
+			assert.NoError(t, err)
+			assert.FileExists(t, k.Image())
+		})
+	}
+	users.Wait()
+	assert.Equal(t, 1, unpacked)
+}
+
+func FuzzPayload(f *testing.F) {
+	f.Add(bzImage("some payload"))
+	f.Add(bzImage("some payload")[:1030])
+	f.Fuzz(func(t *testing.T, image []byte) {
+		if packed, err := payload(image); err == nil {
+			require.Greater(t, len(packed), 4)
+		}
+	})
+}
