@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"verbstress/scenarios"
@@ -23,6 +24,14 @@ const (
 	// VerdictError means that the harness could not tell.
 	VerdictError Verdict = "error"
 )
+
+// ReasonCutShort is the reason of a case that was under way when its run was killed.
+const ReasonCutShort = "the run ended during this case"
+
+// Unexpected says whether the verdict is fail, not-reproduced or error.
+func (v Verdict) Unexpected() bool {
+	return v == VerdictFail || v == VerdictNotReproduced || v == VerdictError
+}
 
 // Case is the result of a case. It follows from the record alone.
 type Case struct {
@@ -51,6 +60,8 @@ type Case struct {
 	Findings []Finding          `json:"findings,omitempty"`
 	Canary   Verdict            `json:"canary,omitempty"`
 	Recovery Recovery           `json:"recovery,omitempty"`
+	// Probes are the short cases that Findings rest on.
+	Probes []CaseRecord `json:"-"`
 
 	Staged []Staged `json:"staged,omitempty"`
 	// Timeline holds both sides' observations in order of time.
@@ -64,6 +75,20 @@ type Case struct {
 	Notes     []string                     `json:"notes,omitempty"`
 }
 
+// Name is the scenario's with the parameters, as in "pingpong size=64".
+func (c *Case) Name() string { return strings.TrimSpace(c.Scenario + " " + c.Params.String()) }
+
+// Headline says in a few words why the case has its verdict. It is empty for a pass.
+func (c *Case) Headline() string {
+	switch {
+	case c.Failure == nil:
+		return c.Reason
+	case c.Failure.Injected:
+		return c.Failure.Title() + " INJECTED"
+	}
+	return c.Failure.Title()
+}
+
 // StepResult is a traffic step with its metrics in place of its histogram.
 type StepResult struct {
 	Traffic
@@ -72,7 +97,7 @@ type StepResult struct {
 
 // Judge works out the result of a case.
 func (r CaseRecord) Judge() Case {
-	outcome := cmp.Or(r.Outcome, &Outcome{Time: r.Time, Error: "the run ended during this case"})
+	outcome := cmp.Or(r.Outcome, &Outcome{Time: r.Time, Error: ReasonCutShort})
 	c := Case{
 		Scenario: r.Scenario.Name, Params: scenarios.Params{}, Seed: r.Seed, Nodes: r.Nodes, Endpoints: r.Endpoints,
 		Started: r.Time, Elapsed: outcome.Time.Sub(r.Time), Staged: r.Staged, Evidence: outcome.Evidence, LastCalls: r.LastCalls,
@@ -84,7 +109,7 @@ func (r CaseRecord) Judge() Case {
 	r.decide(&c, outcome)
 	c.count(outcome.Traffic)
 	if after := r.Aftermath; after != nil {
-		c.Canary, c.Recovery, c.Findings = after.Canary, after.Recovery, after.Findings
+		c.Canary, c.Recovery, c.Findings, c.Probes = after.Canary, after.Recovery, after.Findings, after.Probes
 	}
 	if c.Verdict == VerdictFail {
 		if c.Cause = CauseUnknown; len(c.Findings) > 0 {

@@ -24,14 +24,14 @@ type junitReport struct {
 
 func (r *junitReport) add(number int, c *results.Case) {
 	test := junit.Testcase{
-		Classname: findings.Printable(c.Scenario), Name: findings.Printable(caseName(c) + " [" + portPair(c) + "]"),
+		Classname: findings.Printable(c.Scenario), Name: findings.Printable(c.Name() + " [" + portPair(c) + "]"),
 		Time: seconds(c.Elapsed), Status: string(c.Verdict),
 	}
 	var body page
-	if wentWrong(c.Verdict) || c.Verdict == results.VerdictReproduced {
+	if c.Verdict.Unexpected() || c.Verdict == results.VerdictReproduced {
 		body.block(number, c, r.verbose)
 	}
-	result := &junit.Result{Message: findings.Printable(headline(c)), Type: findings.Printable(string(c.Cause)), Data: body.String()}
+	result := &junit.Result{Message: findings.Printable(c.Headline()), Type: findings.Printable(string(c.Cause)), Data: body.String()}
 	switch c.Verdict {
 	case results.VerdictFail, results.VerdictNotReproduced:
 		test.Failure = result

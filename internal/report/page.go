@@ -71,8 +71,8 @@ func (p *page) findings(list []results.Finding) {
 
 // block gives the account of one case: all of it if something went wrong, and otherwise the gist.
 func (p *page) block(number int, c *results.Case, verbose bool) {
-	p.line(fmt.Sprintf("%s: %s (case %d)", strings.ToUpper(string(c.Verdict)), caseName(c), number))
-	whole := verbose || wentWrong(c.Verdict)
+	p.line(fmt.Sprintf("%s: %s (case %d)", strings.ToUpper(string(c.Verdict)), c.Name(), number))
+	whole := verbose || c.Verdict.Unexpected()
 	if whole {
 		p.sections([]section{one("Between", portPair(c))})
 	}

@@ -77,10 +77,10 @@ func (p *Progress) Entry(e results.Entry) {
 	case e.Aftermath != nil:
 		delete(p.open, e.Case)
 		c := record.Judge()
-		if wentWrong(c.Verdict) {
+		if c.Verdict.Unexpected() {
 			p.wrong++
 		}
-		p.update(joinSome(": ", title(), string(c.Verdict), headline(&c)))
+		p.update(joinSome(": ", title(), string(c.Verdict), c.Headline()))
 	}
 }
 

@@ -15,10 +15,6 @@ var verdicts = [...]results.Verdict{
 	results.VerdictNotReproduced, results.VerdictError, results.VerdictSkipped,
 }
 
-func wentWrong(v results.Verdict) bool {
-	return v == results.VerdictFail || v == results.VerdictNotReproduced || v == results.VerdictError
-}
-
 type counts map[results.Verdict]int
 
 func (c counts) total() int {

@@ -54,10 +54,10 @@ func (r *textReport) add(number int, c *results.Case) {
 		r.listed = append(r.listed, numbered{number, c})
 	}
 	r.notePorts(c)
-	if !wentWrong(c.Verdict) && c.Verdict != results.VerdictSkipped {
+	if !c.Verdict.Unexpected() && c.Verdict != results.VerdictSkipped {
 		return
 	}
-	key := groupKey{c.Scenario, headline(c), c.Verdict, c.Cause}
+	key := groupKey{c.Scenario, c.Headline(), c.Verdict, c.Cause}
 	if r.groups[key] == nil && len(r.groups) >= mostGroups {
 		key = groupKey{scenario: "others", verdict: c.Verdict}
 	}
@@ -65,7 +65,7 @@ func (r *textReport) add(number int, c *results.Case) {
 		r.groups[key] = &group{example: numbered{number, c}}
 	}
 	r.groups[key].count++
-	if r.verbose && wentWrong(c.Verdict) {
+	if r.verbose && c.Verdict.Unexpected() {
 		var p page
 		p.gap()
 		p.block(number, c, true)
@@ -124,7 +124,7 @@ func (r *textReport) writeCases(p *page) {
 	for _, wrong := range []bool{false, true} {
 		for _, c := range r.listed {
 			quiet := c.Verdict == results.VerdictSkipped || c.Verdict == results.VerdictPass && len(c.Notes) == 0 && !churned(c.Case)
-			if !quiet && wentWrong(c.Verdict) == wrong {
+			if !quiet && c.Verdict.Unexpected() == wrong {
 				p.gap()
 				p.block(c.number, c.Case, r.verbose)
 			}
@@ -138,7 +138,7 @@ func (r *textReport) writeCases(p *page) {
 func (r *textReport) writeSkipped(p *page) {
 	for _, key := range r.largestGroups() {
 		if g := r.groups[key]; key.verdict == results.VerdictSkipped {
-			name := caseName(g.example.Case)
+			name := g.example.Name()
 			if g.count > 1 {
 				name = plural(g.count, "case") + " of " + key.scenario
 			}
@@ -168,7 +168,7 @@ func (r *textReport) writeGroups(p *page, s *summary) {
 	for _, key := range r.largestGroups() {
 		g := r.groups[key]
 		rows = append(rows, []string{fmt.Sprint(g.count), key.scenario, string(key.verdict), joinSome("; cause ", key.headline, string(key.cause))})
-		if wentWrong(key.verdict) && len(examples) < mostExamples && !r.verbose {
+		if key.verdict.Unexpected() && len(examples) < mostExamples && !r.verbose {
 			examples = append(examples, g)
 		}
 	}

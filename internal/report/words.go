@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"verbstress/internal/culprit"
 	"verbstress/results"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -75,8 +76,6 @@ func when(condition bool, text string) string {
 	return ""
 }
 
-func caseName(c *results.Case) string { return joinSome(" ", c.Scenario, c.Params.String()) }
-
 // sideName reads "a (node1)".
 func sideName(c *results.Case, side scenarios.Side) string {
 	if host := *c.Nodes.Of(side); host != "" && side != scenarios.SideBoth {
@@ -85,13 +84,8 @@ func sideName(c *results.Case, side scenarios.Side) string {
 	return string(side)
 }
 
-// portName reads "node1 mlx5_0:1", or just the node if no port was picked.
-func portName(node string, e results.Endpoint) string {
-	return joinSome(" ", node, when(e.Device != "", e.Device+":"+strconv.Itoa(e.Port)))
-}
-
 func portPair(c *results.Case) string {
-	return portName(c.Nodes.A, c.Endpoints.A) + " to " + portName(c.Nodes.B, c.Endpoints.B)
+	return culprit.PortOf(c, scenarios.SideA).String() + " to " + culprit.PortOf(c, scenarios.SideB).String()
 }
 
 // endpointLine says which port and address a node used.
@@ -103,14 +97,6 @@ func endpointLine(node string, e results.Endpoint) string {
 	}
 	return joinSome(", ", fmt.Sprintf("%s %s port %d", node, e.Device, e.Port), address,
 		cmp.Or(kind, string(e.LinkLayer)), e.Netdev, when(e.ActiveMTU > 0, fmt.Sprintf("MTU %d", e.ActiveMTU)))
-}
-
-// headline says in a few words why a case has its verdict, with nothing that varies between two runs of it.
-func headline(c *results.Case) string {
-	if c.Failure == nil {
-		return c.Reason
-	}
-	return c.Failure.Title() + when(c.Failure.Injected, " INJECTED")
 }
 
 // named is an observation's title with its number, and the mark of an injected one.
