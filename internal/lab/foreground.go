@@ -7,6 +7,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"golang.org/x/sync/errgroup"
+
 	"verbstress/internal/exit"
 	"verbstress/internal/lab/wire"
 )
@@ -38,6 +40,18 @@ func Exec(ctx context.Context, config Config, args []string) (err error) {
 	return err
 }
 
+// StartAgents is StartAgent on several nodes at once, for agents that last as long as the lab.
+func StartAgents(ctx context.Context, nodes []*Node, extraEnv ...string) error {
+	var starts errgroup.Group
+	for _, node := range nodes {
+		starts.Go(func() error {
+			_, err := node.StartAgent(ctx, extraEnv...)
+			return err
+		})
+	}
+	return starts.Wait()
+}
+
 // On is Exec for a process inside a guest: it runs args on a node of the same lab.
 func On(ctx context.Context, node string, args []string) error {
 	c, err := inherit(args)
@@ -59,6 +73,10 @@ func foreground(start func() (*Process, error)) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer signal.Stop(signals)
+	// Catching SIGPIPE makes a closed output an error, which ends the command too.
+	pipes := make(chan os.Signal, 1)
+	signal.Notify(pipes, syscall.SIGPIPE)
+	defer signal.Stop(pipes)
 	p, err := start()
 	if err != nil {
 		return err
@@ -75,6 +93,9 @@ func foreground(start func() (*Process, error)) error {
 			go func() { _ = p.SignalGroup(number) }() // the command may just have ended
 		case <-p.Done():
 			code, err := p.Wait()
+			if errors.Is(err, syscall.EPIPE) && !errors.Is(err, wire.ErrGuestGone) {
+				return exit.Status(128 + syscall.SIGPIPE)
+			}
 			if err == nil && code != 0 {
 				return exit.Status(code)
 			}

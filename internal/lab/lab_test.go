@@ -53,7 +53,7 @@ func impair(t *testing.T, m lab.Impairment) {
 }
 
 // listen starts a server on node2, and returns once it listens on port.
-func listen(t *testing.T, port int, command string) *lab.Process {
+func listen(t *testing.T, port int, command string) {
 	p, err := node(2).Start(t.Context(), lab.Command{Args: strings.Fields(command)})
 	require.NoError(t, err)
 	t.Cleanup(func() {
@@ -61,7 +61,6 @@ func listen(t *testing.T, port int, command string) *lab.Process {
 		_, _ = p.Wait()
 	})
 	labtest.Shell(t, node(2), fmt.Sprintf("until grep -q ':%04X 0*:0000 0A' /proc/net/tcp /proc/net/tcp6; do sleep 0.05; done", port))
-	return p
 }
 
 // pingpong runs the stock tool from node1 to node2, and returns what the client said.
@@ -122,6 +121,11 @@ func TestCommandOnAnotherNode(t *testing.T) {
 	assert.Equal(t, 7, code)
 	assert.True(t, bytes.Equal(input, stdout.Bytes()), "got %d of %d bytes", stdout.Len(), len(input))
 	assert.Equal(t, "node2 /usr caf\xe9\n", stderr.String())
+}
+
+func TestClosedOutputEndsTheCommand(t *testing.T) {
+	assert.Equal(t, "y\n", labtest.Shell(t, node(1), "verbstress lab on node2 -- yes | head -n 1"))
+	labtest.Shell(t, node(2), "while /run/verbstress/busybox pidof yes; do sleep 0.05; done")
 }
 
 func TestSignal(t *testing.T) {

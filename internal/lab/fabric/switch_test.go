@@ -149,9 +149,9 @@ func TestDelayKeepsOrderAndReorderDoesNot(t *testing.T) {
 		}
 		undo := impair(t, s, Impairment{Delay: time.Second})
 		sent := sendAll()
-		time.Sleep(time.Second - 1)
+		time.Sleep(time.Second - time.Nanosecond)
 		assert.Empty(t, b.tags())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, sent, b.tags())
 		undo()
 

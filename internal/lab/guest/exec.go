@@ -57,7 +57,7 @@ func command(request wire.Exec) (*exec.Cmd, error) {
 	}
 	cmd := &exec.Cmd{
 		Dir:         cmp.Or(string(request.Dir), "/"),
-		Env:         []string{"HOME=/root"},
+		Env:         []string{"HOME=/tmp"},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	for _, arg := range request.Args {

@@ -48,11 +48,11 @@ func (open Opener) Start(ctx context.Context, node string, c Command) (*Process,
 	}()
 	go func() {
 		p.code, p.err = collect(stream, map[Kind]io.Writer{Stdout: c.Stdout, Stderr: c.Stderr})
-		close(p.done)
 		if p.err != nil {
-			open.abandon(node, stream, p.pid)
+			_ = p.SignalGroup(syscall.SIGKILL) // its output has nowhere to go
 		}
-		_ = stream.Close()
+		close(p.done)
+		open.abandon(node, stream, 0)
 	}()
 	return p, nil
 }
