@@ -20,7 +20,8 @@ func newReportCommand() *cobra.Command {
 In every format it exits as the run did: 1 if a case failed, 3 if the run is incomplete or could not tell.`,
 		Example: `  verbstress report verbstress-runs
   verbstress report verbstress-runs --verbose
-  verbstress report verbstress-runs/20260114T020000.000Z --format junit > rdma.xml`,
+  verbstress report verbstress-runs/20260114T020000.000Z --format junit > rdma.xml
+  verbstress report verbstress-runs --format html > report.html`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return report.WriteDir(cmd.OutOrStdout(), args[0], format, verbose)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 
+	"verbstress/internal/culprit"
 	"verbstress/results"
 )
 
@@ -28,9 +29,10 @@ func (r *jsonReport) write(w io.Writer, s *summary) error {
 	run := *s.run
 	run.Cases = []results.Case{}
 	head, err := json.MarshalIndent(struct {
-		Counts counts `json:"counts"`
+		Suspects []culprit.Suspect `json:"suspects"`
+		Counts   counts            `json:"counts"`
 		results.Run
-	}{s.counts, run}, "", "  ")
+	}{s.suspects, s.counts, run}, "", "  ")
 	if err := cmp.Or(r.err, err); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jedib0t/go-pretty/v6/text"
 
+	"verbstress/internal/culprit"
 	"verbstress/internal/findings"
 	"verbstress/results"
 )
@@ -36,7 +37,11 @@ func (p *page) line(line string) { p.wrapped("", line, 2) }
 // verbatim writes a line that is meant for pasting, and so is never broken.
 func (p *page) verbatim(lead, line string) { p.WriteString(lead + findings.Printable(line) + "\n") }
 
-func (p *page) gap() { p.WriteByte('\n') }
+func (p *page) gap() {
+	if !strings.HasSuffix(p.String(), "\n\n") {
+		p.WriteByte('\n')
+	}
+}
 
 func lead(label string) string { return fmt.Sprintf("  %-*s ", labelWidth, label) }
 
@@ -67,6 +72,21 @@ func (p *page) findings(list []results.Finding) {
 			label = ""
 		}
 	}
+}
+
+// suspects leads the report of a fabric.
+func (p *page) suspects(all []culprit.Suspect, verbose bool) {
+	const fewSuspects = 20
+	p.gap()
+	p.line("Suspects" + when(len(all) == 0, ": none stands out"))
+	for i, s := range all {
+		if i == fewSuspects && !verbose {
+			p.wrapped("  ", fmt.Sprintf("and %d more; --verbose shows them", len(all)-i), 0)
+			break
+		}
+		p.sections([]section{{string(s.Kind), append([]string{s.Summary}, s.Evidence...)}})
+	}
+	p.gap()
 }
 
 // block gives the account of one case: all of it if something went wrong, and otherwise the gist.

@@ -20,7 +20,7 @@ type renderer interface {
 }
 
 // Formats lists the formats that Write and WriteDir take.
-func Formats() []string { return []string{"text", "json", "junit"} }
+func Formats() []string { return []string{"text", "json", "junit", "prometheus", "csv", "html"} }
 
 func newRenderer(format string, verbose bool) (renderer, error) {
 	switch strings.ToLower(format) {
@@ -30,6 +30,12 @@ func newRenderer(format string, verbose bool) (renderer, error) {
 		return &jsonReport{}, nil
 	case "junit":
 		return &junitReport{verbose: verbose}, nil
+	case "prometheus":
+		return newPrometheusReport(), nil
+	case "csv":
+		return newCSVReport(), nil
+	case "html":
+		return newHTMLReport(), nil
 	}
 	return nil, exit.Usagef("unknown format %q: use one of %s", format, strings.Join(Formats(), ", "))
 }
@@ -70,6 +76,7 @@ func Write(w io.Writer, run *results.Run, format string) error {
 }
 
 func finish(w io.Writer, out renderer, s *summary) error {
+	s.suspects = s.matrix.Suspects()
 	buffered := bufio.NewWriterSize(w, 64<<10)
 	return cmp.Or(out.write(buffered, s), buffered.Flush())
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"verbstress/internal/culprit"
 	"verbstress/internal/exit"
 	"verbstress/results"
 )
@@ -51,12 +52,14 @@ func (c counts) String() string {
 	return plural(c.total(), "case") + ": " + strings.Join(parts, ", ")
 }
 
-// summary is what every format needs to know of the whole run. Its run is set after the last case.
+// summary is what every format needs to know of the whole run. Its run and suspects are set after the last case.
 type summary struct {
 	run        *results.Run
 	counts     counts
 	scenarios  []string
 	byScenario map[string]counts
+	matrix     culprit.Matrix
+	suspects   []culprit.Suspect
 }
 
 func newSummary() *summary { return &summary{counts: counts{}, byScenario: map[string]counts{}} }
@@ -68,6 +71,7 @@ func (s *summary) add(c *results.Case) {
 	}
 	s.byScenario[c.Scenario][c.Verdict]++
 	s.counts[c.Verdict]++
+	s.matrix.Add(c)
 }
 
 func (s *summary) heading() string {

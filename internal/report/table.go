@@ -16,8 +16,14 @@ import (
 
 // A column of a table. The one that is elastic wraps, to keep the table within the page.
 type column struct {
-	name           string
-	right, elastic bool
+	Name           string
+	Right, elastic bool
+}
+
+// A grid is a table's cells, which are not yet safe to print.
+type grid struct {
+	Columns []column
+	Rows    [][]string
 }
 
 const (
@@ -25,7 +31,8 @@ const (
 	gutter     = "  "
 )
 
-func (p *page) table(columns []column, rows [][]string) {
+func (p *page) table(g grid) {
+	columns, rows := g.Columns, g.Rows
 	t := table.NewWriter()
 	t.Style().Options = table.OptionsNoBordersAndSeparators
 	t.Style().Box.PaddingLeft, t.Style().Box.PaddingRight = "", gutter
@@ -33,7 +40,7 @@ func (p *page) table(columns []column, rows [][]string) {
 	t.SuppressTrailingSpaces()
 	header, widths := make(table.Row, len(columns)), make([]int, len(columns))
 	for i, c := range columns {
-		header[i], widths[i] = c.name, len(c.name)
+		header[i], widths[i] = c.Name, len(c.Name)
 	}
 	t.AppendHeader(header)
 	for _, row := range rows {
@@ -53,8 +60,8 @@ func (p *page) table(columns []column, rows [][]string) {
 		}
 	}
 	for i, c := range columns {
-		configs[i] = table.ColumnConfig{Number: i + 1, WidthMax: max(widths[i], len(c.name)), WidthMaxEnforcer: text.WrapSoft}
-		if c.right {
+		configs[i] = table.ColumnConfig{Number: i + 1, WidthMax: max(widths[i], len(c.Name)), WidthMaxEnforcer: text.WrapSoft}
+		if c.Right {
 			configs[i].Align, configs[i].AlignHeader = text.AlignRight, text.AlignRight
 		}
 	}
@@ -65,7 +72,7 @@ func (p *page) table(columns []column, rows [][]string) {
 const cpuMark = "*"
 
 // caseTable has a row for each case. Parameters that a scenario's many cases share stand once, above them.
-func (p *page) caseTable(cases []*results.Case) {
+func caseTable(cases []*results.Case) grid {
 	severalPairs := slices.ContainsFunc(cases, func(c *results.Case) bool { return !samePair(c, cases[0]) })
 	var rows [][]string
 	for rest := cases; len(rest) > 0; {
@@ -82,13 +89,10 @@ func (p *page) caseTable(cases []*results.Case) {
 		}
 		rest = rest[length:]
 	}
-	p.table([]column{
-		{name: "Scenario"}, {name: "Params", elastic: true}, {name: "Verdict"}, {name: "Messages", right: true},
-		{name: "Rate", right: true}, {name: "RTT p50", right: true}, {name: "p99", right: true},
-	}, rows)
-	if slices.ContainsFunc(cases, func(c *results.Case) bool { return c.Metrics.CPULimited }) {
-		p.line(cpuMark + " The host's CPU limited this rate, as it always does on soft-RoCE; the fabric may be faster.")
-	}
+	return grid{[]column{
+		{Name: "Scenario"}, {Name: "Params", elastic: true}, {Name: "Verdict"}, {Name: "Messages", Right: true},
+		{Name: "Rate", Right: true}, {Name: "RTT p50", Right: true}, {Name: "p99", Right: true},
+	}, rows}
 }
 
 // samePair allows for a case that ended before its ports were picked.
@@ -133,10 +137,10 @@ func rate(m results.Metrics) string {
 	return byteRate(m.BytesPerSecond) + when(m.CPULimited, cpuMark)
 }
 
-func (p *page) countTable(s *summary) {
-	columns := []column{{name: "Scenario", elastic: true}}
+func countTable(s *summary) grid {
+	columns := []column{{Name: "Scenario", elastic: true}}
 	for _, v := range verdicts {
-		columns = append(columns, column{name: strings.ToUpper(string(v[:1])) + string(v[1:]), right: true})
+		columns = append(columns, column{Name: strings.ToUpper(string(v[:1])) + string(v[1:]), Right: true})
 	}
 	var rows [][]string
 	for _, name := range s.scenarios {
@@ -146,5 +150,5 @@ func (p *page) countTable(s *summary) {
 		}
 		rows = append(rows, row)
 	}
-	p.table(columns, rows)
+	return grid{columns, rows}
 }

@@ -86,6 +86,9 @@ func (r *textReport) notePorts(c *results.Case) {
 func (r *textReport) write(w io.Writer, s *summary) error {
 	var p page
 	p.line(s.heading())
+	if s.matrix.IsFabric() {
+		p.suspects(s.suspects, r.verbose)
+	}
 	if len(r.ports) <= mostPorts {
 		for _, port := range r.ports {
 			p.wrapped("  ", port, 2)
@@ -120,7 +123,10 @@ func (r *textReport) writeCases(p *page) {
 		cases = append(cases, c.Case)
 	}
 	p.gap()
-	p.caseTable(cases)
+	p.table(caseTable(cases))
+	if slices.ContainsFunc(cases, func(c *results.Case) bool { return c.Metrics.CPULimited }) {
+		p.line(cpuMark + " The host's CPU limited this rate, as it always does on soft-RoCE; the fabric may be faster.")
+	}
 	for _, wrong := range []bool{false, true} {
 		for _, c := range r.listed {
 			quiet := c.Verdict == results.VerdictSkipped || c.Verdict == results.VerdictPass && len(c.Notes) == 0 && !churned(c.Case)
@@ -162,7 +168,7 @@ func (r *textReport) largestGroups() []groupKey {
 
 func (r *textReport) writeGroups(p *page, s *summary) {
 	p.gap()
-	p.countTable(s)
+	p.table(countTable(s))
 	var rows [][]string
 	var examples []*group
 	for _, key := range r.largestGroups() {
@@ -174,7 +180,7 @@ func (r *textReport) writeGroups(p *page, s *summary) {
 	}
 	if len(rows) > 0 {
 		p.gap()
-		p.table([]column{{name: "Cases", right: true}, {name: "Scenario"}, {name: "Verdict"}, {name: "Why", elastic: true}}, rows)
+		p.table(grid{[]column{{Name: "Cases", Right: true}, {Name: "Scenario"}, {Name: "Verdict"}, {Name: "Why", elastic: true}}, rows})
 	}
 	for _, g := range examples {
 		p.gap()

@@ -1,0 +1,92 @@
+package report
+
+import (
+	"maps"
+	"slices"
+
+	"verbstress/internal/findings"
+	"verbstress/results"
+)
+
+const (
+	mostCharts = 24
+	mostCurves = 16
+	mostSizes  = 4096
+)
+
+// curves holds, for each scenario and each set of its other parameters, the figures at each size.
+type curves map[string]map[string]bySize
+
+type bySize map[int64]*figures
+
+func (all curves) add(c *results.Case) {
+	if c.Verdict != results.VerdictPass || len(c.Traffic) == 0 {
+		return
+	}
+	others := maps.Clone(c.Params)
+	delete(others, "size")
+	label := others.String()
+	for _, t := range c.Traffic {
+		if len(c.Traffic) > 1 {
+			label = joinSome(" ", others.String(), t.Link, when(t.PingPong, "pingpong"))
+		}
+		if t.Size > 0 {
+			all.addPoint(c.Scenario, label, &t)
+		}
+	}
+}
+
+func (all curves) addPoint(scenario, label string, t *results.StepResult) {
+	if all[scenario] == nil {
+		all[scenario] = map[string]bySize{}
+	}
+	byLabel := all[scenario]
+	if byLabel[label] == nil && len(byLabel) < mostCurves {
+		byLabel[label] = bySize{}
+	}
+	if sizes := byLabel[label]; sizes != nil {
+		if f := at(sizes, t.Size, mostSizes); f != nil {
+			f.add(t.Metrics)
+		}
+	}
+}
+
+// A chart is one scenario's curves, as the page's script draws them. A size that a curve lacks is null.
+type chart struct {
+	Title  string  `json:"title"`
+	Sizes  []int64 `json:"sizes"`
+	Curves []curve `json:"curves"`
+}
+
+type curve struct {
+	Label string     `json:"label"`
+	P50   []*float32 `json:"p50"`
+	Bytes []*float32 `json:"bytes"`
+}
+
+// charts has one for each scenario that ran at several sizes.
+func (all curves) charts() []chart {
+	var charts []chart
+	for _, scenario := range slices.Sorted(maps.Keys(all)) {
+		byLabel := all[scenario]
+		ch := chart{Title: findings.Printable(scenario)}
+		for _, sizes := range byLabel {
+			ch.Sizes = slices.AppendSeq(ch.Sizes, maps.Keys(sizes))
+		}
+		slices.Sort(ch.Sizes)
+		if ch.Sizes = slices.Compact(ch.Sizes); len(ch.Sizes) < 2 || len(charts) == mostCharts {
+			continue
+		}
+		for _, label := range slices.Sorted(maps.Keys(byLabel)) {
+			line := curve{Label: findings.Printable(label), P50: make([]*float32, len(ch.Sizes)), Bytes: make([]*float32, len(ch.Sizes))}
+			for i, size := range ch.Sizes {
+				if f := byLabel[label][size]; f != nil {
+					line.P50[i], line.Bytes[i] = f.p50.median(), f.bytes.median()
+				}
+			}
+			ch.Curves = append(ch.Curves, line)
+		}
+		charts = append(charts, ch)
+	}
+	return charts
+}

@@ -1,0 +1,179 @@
+package report
+
+import (
+	"embed"
+	"errors"
+	"fmt"
+	"html/template"
+	"io"
+	"slices"
+	"strings"
+
+	"verbstress/internal/culprit"
+	"verbstress/internal/exit"
+	"verbstress/internal/findings"
+	"verbstress/results"
+)
+
+//go:embed web
+var web embed.FS
+
+// A page tells of the first cases that went wrong, and after those only of the first few of each kind.
+const (
+	firstAccounts = 50
+	fewOfAKind    = 3
+	mostAccounts  = 300
+)
+
+// accounts keeps some of many cases.
+type accounts struct {
+	kept  []numbered
+	kinds map[groupKey]int
+	// Omitted counts the others.
+	Omitted int
+}
+
+func (a *accounts) add(number int, c *results.Case) {
+	key := groupKey{c.Scenario, c.Headline(), c.Verdict, c.Cause}
+	if len(a.kept) >= mostAccounts || len(a.kept) >= firstAccounts && a.kinds[key] >= fewOfAKind {
+		a.Omitted++
+		return
+	}
+	a.kinds[key]++
+	a.kept = append(a.kept, numbered{number, c})
+}
+
+// htmlReport writes one page that needs no other file.
+type htmlReport struct {
+	wrong, reproduced accounts
+	listed            []*results.Case
+	curves            curves
+	heat              heatMap
+}
+
+func newHTMLReport() *htmlReport {
+	return &htmlReport{
+		wrong: accounts{kinds: map[groupKey]int{}}, reproduced: accounts{kinds: map[groupKey]int{}},
+		curves: curves{}, heat: heatMap{nodes: map[string]uint16{}, pairs: map[uint32]pairCases{}},
+	}
+}
+
+func (r *htmlReport) add(number int, c *results.Case) {
+	if c.Verdict.Unexpected() {
+		r.wrong.add(number, c)
+	} else if c.Verdict == results.VerdictReproduced {
+		r.reproduced.add(number, c)
+	}
+	if len(r.listed) < mostListed {
+		r.listed = append(r.listed, c)
+	}
+	r.curves.add(c)
+	r.heat.add(c)
+}
+
+// An account is all that the page says of one case.
+type account struct {
+	*results.Case
+	Number               int
+	Between, Repeat      string
+	Conclusion, Evidence []section
+	Moments              []moment
+}
+
+type accountList struct {
+	Title    string
+	Accounts []account
+	Omitted  int
+	Lab      bool
+}
+
+func (a *accounts) list(title string, run results.Header) accountList {
+	list := accountList{Title: title, Omitted: a.Omitted, Lab: run.Lab}
+	for _, c := range a.kept {
+		list.Accounts = append(list.Accounts, account{
+			Case: c.Case, Number: c.number, Between: portPair(c.Case), Repeat: shellLine(repeatCommand(c.Case, run)),
+			Conclusion: conclusion(c.Case), Evidence: evidence(c.Case, true), Moments: timeline(c.Case),
+		})
+	}
+	return list
+}
+
+type htmlPage struct {
+	Status                 exit.Status
+	Heading, Closing, Dir  string
+	IsFabric, CPULimited   bool
+	Suspects               []culprit.Suspect
+	Lists                  []accountList
+	Counts, Cases, Devices grid
+	Data                   struct {
+		Heat   *heatData `json:"heat"`
+		Charts []chart   `json:"charts"`
+	}
+	Style   template.CSS
+	Script  template.JS
+	Licence string
+}
+
+func (r *htmlReport) write(w io.Writer, s *summary) error {
+	p := htmlPage{
+		Status: exit.Code(s.counts.exit(s.run.Complete)), Heading: s.heading(), Closing: s.closing(), Dir: s.run.Dir,
+		IsFabric: s.matrix.IsFabric(), Suspects: s.suspects,
+		Lists:      []accountList{r.wrong.list("What went wrong", s.run.Header), r.reproduced.list("Reproduced as expected", s.run.Header)},
+		Counts:     countTable(s),
+		Devices:    deviceTable(s.run.Nodes),
+		CPULimited: slices.ContainsFunc(r.listed, func(c *results.Case) bool { return c.Metrics.CPULimited }),
+	}
+	if s.counts.total() <= mostListed {
+		p.Cases = caseTable(r.listed)
+	}
+	if p.Data.Charts = r.curves.charts(); len(r.heat.nodes) > 2 {
+		p.Data.Heat = r.heat.data(&s.matrix)
+	}
+	var unread error
+	read := func(names ...string) (text string) {
+		for _, name := range names {
+			data, err := web.ReadFile("web/" + name)
+			text, unread = text+string(data)+"\n", errors.Join(unread, err)
+		}
+		return text
+	}
+	p.Style = template.CSS(read("uplot/uPlot.min.css", "report.css"))
+	p.Script = template.JS(read("uplot/uPlot.iife.min.js", "heatmap.js", "charts.js"))
+	p.Licence = read("uplot/LICENSE")
+	layout, err := template.New("report.html").Funcs(template.FuncMap{"text": findings.Printable, "lines": printableLines}).ParseFS(web, "web/report.html")
+	if err := errors.Join(unread, err); err != nil {
+		return err
+	}
+	return layout.Execute(w, p)
+}
+
+func printableLines(text string) string {
+	var p page
+	for line := range strings.Lines(text) {
+		p.verbatim("", strings.TrimSuffix(line, "\n"))
+	}
+	return p.String()
+}
+
+// deviceTable has a row for each make of node, so that the odd one out shows.
+func deviceTable(nodes []results.Node) grid {
+	const fewNames = 4
+	var makes [][4]string
+	names := map[[4]string][]string{}
+	for _, node := range nodes {
+		for _, d := range node.Devices {
+			key := [4]string{node.Kernel, d.Name, joinSome(" ", d.Driver, d.DriverVersion, d.Problem), d.Firmware}
+			if names[key] == nil {
+				makes = append(makes, key)
+			}
+			names[key] = append(names[key], node.Name)
+		}
+	}
+	g := grid{Columns: []column{{Name: "Nodes"}, {Name: "Kernel"}, {Name: "Device"}, {Name: "Driver"}, {Name: "Firmware"}}}
+	for _, key := range makes {
+		all := names[key]
+		some := strings.Join(all[:min(len(all), fewNames)], ", ") + when(len(all) > fewNames, fmt.Sprintf(" and %d more", len(all)-fewNames))
+		g.Rows = append(g.Rows, append([]string{some}, key[:]...))
+	}
+	return g
+}

@@ -1,0 +1,170 @@
+package report
+
+import (
+	"io"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
+
+	"verbstress/internal/culprit"
+	"verbstress/internal/exit"
+	"verbstress/internal/findings"
+	"verbstress/results"
+)
+
+// The limits on label values, which keep the number of series from growing with the number of cases.
+const (
+	mostScenarioLabels = 200
+	mostTestLabels     = 200
+	mostNodeLabels     = 2000
+	mostCauseLabels    = 64
+	mostSuspectLabels  = 100
+	longestLabel       = 200
+)
+
+type testLabels struct{ scenario, params string }
+
+type nodeCases struct{ all, unexpected int }
+
+// prometheusReport writes gauges for node_exporter's textfile collector.
+type prometheusReport struct {
+	tests  map[testLabels]*figures
+	nodes  map[string]*nodeCases
+	causes map[results.Cause]*int
+	// truncated is set once a limit has left something out.
+	truncated bool
+	registry  *prometheus.Registry
+}
+
+func newPrometheusReport() *prometheusReport {
+	return &prometheusReport{
+		tests: map[testLabels]*figures{}, nodes: map[string]*nodeCases{}, causes: map[results.Cause]*int{},
+		registry: prometheus.NewRegistry(),
+	}
+}
+
+// within is the entry for a label, or one that is thrown away if there are too many.
+func within[K comparable, V any](r *prometheusReport, m map[K]*V, key K, limit int) *V {
+	if entry := at(m, key, limit); entry != nil {
+		return entry
+	}
+	r.truncated = true
+	return new(V)
+}
+
+func (r *prometheusReport) add(_ int, c *results.Case) {
+	if c.Verdict == results.VerdictPass && c.Metrics.MessagesPerSecond > 0 {
+		within(r, r.tests, testLabels{c.Scenario, c.Params.String()}, mostTestLabels).add(c.Metrics)
+	}
+	if c.Cause != "" {
+		*within(r, r.causes, c.Cause, mostCauseLabels)++
+	}
+	for i, node := range []string{c.Nodes.A, c.Nodes.B} {
+		if i == 0 || node != c.Nodes.A {
+			cases := within(r, r.nodes, node, mostNodeLabels)
+			if cases.all++; c.Verdict.Unexpected() {
+				cases.unexpected++
+			}
+		}
+	}
+}
+
+// gauge registers a family, and returns the function that sets one of its series.
+func (r *prometheusReport) gauge(name, help string, labels ...string) func(value float64, values ...string) {
+	family := prometheus.NewGaugeVec(prometheus.GaugeOpts{Namespace: "verbstress", Name: name, Help: help}, labels)
+	r.registry.MustRegister(family)
+	return func(value float64, values ...string) {
+		for i, text := range values {
+			runes := []rune(findings.Printable(text))
+			values[i] = string(runes[:min(len(runes), longestLabel)])
+		}
+		family.WithLabelValues(values...).Set(value)
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func (r *prometheusReport) write(w io.Writer, s *summary) error {
+	r.runGauges(s)
+	r.caseGauges(s)
+	r.suspectGauges(s.suspects)
+	r.speedGauges()
+	r.gauge("report_truncated", "1 if a limit on labels left some series out.")(oneIf(r.truncated))
+	families, err := r.registry.Gather()
+	for _, family := range families {
+		if err == nil {
+			_, err = expfmt.MetricFamilyToText(w, family)
+		}
+	}
+	return err
+}
+
+func (r *prometheusReport) runGauges(s *summary) {
+	r.gauge("run_start_timestamp_seconds", "When the run began.")(float64(s.run.Started.Unix()))
+	if !s.run.Finished.IsZero() {
+		r.gauge("run_duration_seconds", "How long the run took.")(s.run.Finished.Sub(s.run.Started).Seconds())
+	}
+	r.gauge("run_complete", "1 if the run reached its end.")(oneIf(s.run.Complete))
+	r.gauge("run_exit_code", "0 if all was as expected, 1 if a case failed, 3 if the run could not tell.")(float64(exit.Code(s.counts.exit(s.run.Complete))))
+	r.gauge("run_planned_cases", "Cases that the run set out to do.")(float64(s.run.Planned))
+}
+
+func (r *prometheusReport) caseGauges(s *summary) {
+	cases := r.gauge("cases", "Cases by verdict.", "verdict")
+	byScenario := r.gauge("scenario_cases", "Cases by scenario and verdict.", "scenario", "verdict")
+	r.truncated = r.truncated || len(s.scenarios) > mostScenarioLabels
+	for _, v := range verdicts {
+		cases(float64(s.counts[v]), string(v))
+		for _, name := range s.scenarios[:min(len(s.scenarios), mostScenarioLabels)] {
+			byScenario(float64(s.byScenario[name][v]), name, string(v))
+		}
+	}
+	causes := r.gauge("failed_cases", "Cases with the verdict fail, by cause.", "cause")
+	for cause, n := range r.causes {
+		causes(float64(*n), string(cause))
+	}
+	all := r.gauge("node_cases", "Cases that a node took part in.", "node")
+	unexpected := r.gauge("node_unexpected_cases", "A node's cases with the verdict fail, not-reproduced or error.", "node")
+	for node, n := range r.nodes {
+		all(float64(n.all), node)
+		unexpected(float64(n.unexpected), node)
+	}
+}
+
+func (r *prometheusReport) suspectGauges(suspects []culprit.Suspect) {
+	byKind := map[culprit.Kind]int{}
+	each := r.gauge("suspect_cases", "Cases that a suspect accounts for.", "kind", "node", "device", "port", "peer")
+	for i, s := range suspects {
+		if byKind[s.Kind]++; i < mostSuspectLabels {
+			each(float64(s.Cases), string(s.Kind), s.Node, s.Device, when(s.Device != "", strconv.Itoa(s.Number)), s.Peer.String())
+		}
+	}
+	r.truncated = r.truncated || len(suspects) > mostSuspectLabels
+	total := r.gauge("suspects", "Suspects by kind.", "kind")
+	for _, kind := range culprit.Kinds() {
+		total(float64(byKind[kind]), string(kind))
+	}
+}
+
+func (r *prometheusReport) speedGauges() {
+	family := func(name, help string, of func(*figures) sample) {
+		set := r.gauge(name, help+", as the median over the pairs that passed.", "scenario", "params")
+		for labels, f := range r.tests {
+			if median := of(f).median(); median != nil {
+				// By way of text, so that the digits that a float32 lacks are not made up.
+				value, _ := strconv.ParseFloat(strconv.FormatFloat(float64(*median), 'g', 6, 32), 64)
+				set(value, labels.scenario, labels.params)
+			}
+		}
+	}
+	family("bytes_per_second", "Payload rate", func(f *figures) sample { return f.bytes })
+	family("messages_per_second", "Message rate", func(f *figures) sample { return f.messages })
+	family("round_trip_p50_seconds", "Median round trip", func(f *figures) sample { return f.p50 })
+	family("round_trip_p99_seconds", "99th percentile of round trips", func(f *figures) sample { return f.p99 })
+}
