@@ -107,9 +107,15 @@ func stateName(text string) string {
 	return strings.TrimSpace(name)
 }
 
+var rateText = pattern(`^(\d{1,6}(?:\.\d)?) Gb/sec \((\d{1,2})X`)
+
+// parseRate leaves the numbers at 0, for unknown, if the text has another shape.
 func parseRate(text string) Rate {
 	rate := Rate{Text: text}
-	_, _ = fmt.Sscanf(text, "%g Gb/sec (%dX", &rate.Gigabits, &rate.Lanes) // What does not parse stays 0, for unknown.
+	if match := rateText().FindStringSubmatch(text); match != nil {
+		rate.Gigabits, _ = strconv.ParseFloat(match[1], 64)
+		rate.Lanes, _ = strconv.Atoi(match[2])
+	}
 	return rate
 }
 

@@ -74,10 +74,11 @@ func guarded[T any](ctx context.Context, root *Root, subject string, read func(*
 			root.addBlocked(subject, -1)
 		}()
 	}
+	what := subject
 	if name := r.current.Load(); name != nil {
-		subject = "/" + *name
+		what = "/" + *name
 	}
-	return none, fmt.Errorf("read %s: no answer: %w", subject, ctx.Err())
+	return none, fmt.Errorf("read %s: no answer: %w", what, ctx.Err())
 }
 
 func withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
