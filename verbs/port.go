@@ -23,6 +23,7 @@ import "C"
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"math/bits"
 	"os"
 	"strings"
@@ -80,7 +81,8 @@ func (d *Context) GIDs(port int) ([]ibv.GIDEntry, error) {
 	if call == nil {
 		return d.gidsByIndex(port)
 	}
-	const mostOnDevice = 2048
+	// The kernel is told the buffer's length in 16 bits.
+	const mostOnDevice = math.MaxUint16 / C.sizeof_struct_ibv_gid_entry
 	rows := make([]C.struct_ibv_gid_entry, mostOnDevice)
 	var count C.ssize_t
 	err := control("ibv_query_gid_table", func() (C.int, error) {
