@@ -43,6 +43,13 @@ func (d *Context) CreateChannel() (*Channel, error) {
 	return channel, nil
 }
 
+func (ch *Channel) orNil() *C.struct_ibv_comp_channel {
+	if ch == nil {
+		return nil
+	}
+	return ch.c
+}
+
 // Wait takes and acknowledges one event from an armed CQ. One goroutine may wait at a time.
 func (ch *Channel) Wait(ctx context.Context) error {
 	for {

@@ -33,12 +33,8 @@ type Completion struct {
 
 // CreateCQ makes a queue of at least this many entries. The channel may be nil.
 func (d *Context) CreateCQ(entries int, channel *Channel) (*CQ, error) {
-	var events *C.struct_ibv_comp_channel
-	if channel != nil {
-		events = channel.c
-	}
 	c, err := create("ibv_create_cq", func() (*C.struct_ibv_cq, error) {
-		c, errno := C.ibv_create_cq(d.c, C.int(entries), nil, events, 0)
+		c, errno := C.ibv_create_cq(d.c, C.int(entries), nil, channel.orNil(), 0)
 		return c, errno
 	})
 	if err != nil {

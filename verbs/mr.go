@@ -25,10 +25,14 @@ type MR struct {
 
 // Register pins the whole buffer and grants access to it.
 func (p *PD) Register(buffer *Buffer, access ibv.Access) (*MR, error) {
-	c, err := create("ibv_reg_mr", func() (*C.struct_ibv_mr, error) {
+	return newMR("ibv_reg_mr", func() (*C.struct_ibv_mr, error) {
 		c, errno := C.register_memory(p.c, unsafe.Pointer(&buffer.bytes[0]), C.size_t(len(buffer.bytes)), C.int(access))
 		return c, errno
 	})
+}
+
+func newMR(call string, register func() (*C.struct_ibv_mr, error)) (*MR, error) {
+	c, err := create(call, register)
 	if err != nil {
 		return nil, err
 	}

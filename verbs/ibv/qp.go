@@ -46,6 +46,8 @@ const (
 	AccessRemoteWrite
 	AccessRemoteRead
 	AccessRemoteAtomic
+	// AccessOnDemand has a region paged in as it is used, and not pinned.
+	AccessOnDemand Access = 1 << 6
 )
 
 // Opcode is the operation of a send request.
