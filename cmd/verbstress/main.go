@@ -16,6 +16,7 @@ import (
 var subcommands []func() *cobra.Command
 
 func main() {
+	os.Args = asStockPingpong(os.Args)
 	root := &cobra.Command{
 		Use:           "verbstress",
 		Short:         "Stress RDMA verbs, reproduce failures and say why they happened",

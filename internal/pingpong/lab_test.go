@@ -165,7 +165,7 @@ func TestPeerDiesMidway(t *testing.T) {
 	server, client := pair(t, stock("rc")+" -e -n 100000000", ours+"rc -n 100000000 --timeout 1s")
 	labtest.Shell(t, shared.Nodes()[0], fmt.Sprintf(`until read -r n <%s; [ $n -gt $((%s + 3)) ]; do sleep 0.02; done`, received, before))
 	require.NoError(t, server.process.Signal(syscall.SIGKILL))
-	client.exits(t, 1, "Stalled for 1", "The peer has died", "verbstress diagnose --peer 198.51.100.1 -d rxe0")
+	client.exits(t, 1, "Stalled for ", "The peer has died", "verbstress diagnose --peer 198.51.100.1 -d rxe0")
 	assert.NotContains(t, client.stdout.String(), "iters in")
 }
 

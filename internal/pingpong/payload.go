@@ -62,7 +62,8 @@ func (s *session) checkPages() error {
 			evidence: []string{fmt.Sprintf("page %d starts with %#02x, not 0", page, found)},
 		}
 		if found == stockFiller {
-			f.cause, f.advice = results.CauseUnknown, []string{"A stock client without -c sends that byte. Give -c at both ends."}
+			f.cause, f.settled = results.CauseUnknown, true
+			f.advice = []string{"A stock client without -c sends that byte. Give -c at both ends."}
 		}
 		err = f
 	}
