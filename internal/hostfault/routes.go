@@ -27,11 +27,14 @@ func (r route) key() string {
 	return fmt.Sprint(r.Message[:4], r.attribute(unix.RTA_TABLE), r.attribute(unix.RTA_DST), r.attribute(unix.RTA_PRIORITY))
 }
 
-// automatic routes come back with their address or the next router advertisement.
+// automatic routes come back with their address or the next router advertisement. IPv4's subnet and broadcast
+// routes do too, but perhaps in another order.
 func (r route) automatic() bool {
 	h := r.header()
-	return h.Flags&unix.RTM_F_CLONED != 0 || h.Protocol == unix.RTPROT_RA ||
-		h.Protocol == unix.RTPROT_KERNEL && (h.Table == unix.RT_TABLE_LOCAL || h.Family == unix.AF_INET6 && h.Table == unix.RT_TABLE_MAIN)
+	if h.Protocol != unix.RTPROT_KERNEL || h.Type == unix.RTN_BROADCAST {
+		return h.Flags&unix.RTM_F_CLONED != 0 || h.Protocol == unix.RTPROT_RA
+	}
+	return h.Table == unix.RT_TABLE_LOCAL || h.Family == unix.AF_INET6 && h.Table == unix.RT_TABLE_MAIN
 }
 
 func (r route) interfaces() []int {
