@@ -24,7 +24,7 @@ func (r route) attribute(kind uint16) []byte { return r.Message.attribute(unix.S
 func (r route) header() *nl.RtMsg { return nl.DeserializeRtMsg(r.Message) }
 
 func (r route) key() string {
-	return fmt.Sprint(r.Message[:4], r.attribute(unix.RTA_TABLE), r.attribute(unix.RTA_DST), r.attribute(unix.RTA_PRIORITY))
+	return fmt.Sprintf("%x %x %x %x", r.Message[:4], r.attribute(unix.RTA_TABLE), r.attribute(unix.RTA_DST), r.attribute(unix.RTA_PRIORITY))
 }
 
 // automatic routes come back with their address or the next router advertisement. IPv4's subnet and broadcast

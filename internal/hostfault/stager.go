@@ -51,16 +51,13 @@ type Stager struct {
 	turn chan struct{}
 }
 
-// Open undoes what killed agents left behind in stateDir. If some of that fails, it returns a usable Stager along
+// Open undoes what killed agents left behind in stateDir. If some of that fails, it still returns a Stager along
 // with the error, and the next Open tries again. An agent without privilege touches nothing.
 func Open(stateDir string) (*Stager, error) {
 	store, err := newStore(stateDir)
-	if err != nil {
-		return nil, err
-	}
 	s := &Stager{store: store, turn: make(chan struct{}, 1)}
-	if !privileged() {
-		return s, nil
+	if err != nil || !privileged() {
+		return s, err
 	}
 	leftovers, err := store.claimLeftovers()
 	for _, entry := range slices.Backward(leftovers) {

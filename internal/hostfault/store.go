@@ -75,7 +75,7 @@ type entry struct {
 func newStore(dir string) (store, error) {
 	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return store{}, fmt.Errorf("identify this boot: %w", err)
+		return store{dir: dir}, fmt.Errorf("identify this boot: %w", err)
 	}
 	return store{dir: dir, bootID: strings.TrimSpace(string(bootID))}, nil
 }
@@ -93,7 +93,9 @@ func (s store) checkOwner() error {
 }
 
 func (s store) add(r record) (*entry, error) {
-	r.BootID = s.bootID
+	if r.BootID = s.bootID; r.BootID == "" {
+		return nil, refuse("this boot has no ID, so the next agent could not undo %s", &r)
+	}
 	e := &entry{record: r, path: filepath.Join(s.dir, r.ID+recordSuffix)}
 	if err := s.write(e); err != nil {
 		if e.file != nil {

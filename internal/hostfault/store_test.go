@@ -37,7 +37,7 @@ func TestOnlyThisBootsOrphansAreClaimed(t *testing.T) {
 }
 
 func TestAFolderThatOthersCanWriteIsNotTrusted(t *testing.T) {
-	s := store{dir: t.TempDir()}
+	s := store{t.TempDir(), "now"}
 	require.NoError(t, os.Chmod(s.dir, 0o777))
 	_, err := s.claimLeftovers()
 	require.ErrorContains(t, err, "writable by no other")
