@@ -22,7 +22,7 @@ const leastIdleShare = 0.05
 func Measure(traffic ...Traffic) Metrics {
 	var metrics Metrics
 	var total Tally
-	var latency Timings
+	var latency []Bucket
 	anyPingPong := slices.ContainsFunc(traffic, func(t Traffic) bool { return t.PingPong })
 	var elapsed time.Duration
 	for _, t := range traffic {
@@ -35,13 +35,13 @@ func Measure(traffic ...Traffic) Metrics {
 			metrics.CPULimited = metrics.CPULimited || busy && !t.PingPong
 		}
 		if t.PingPong == anyPingPong {
-			latency.Add(t.Latency...)
+			latency = append(latency, t.Latency...)
 		}
 	}
 	if elapsed > 0 {
 		metrics.BytesPerSecond = float64(total.Bytes) / elapsed.Seconds()
 		metrics.MessagesPerSecond = float64(total.Completed) / elapsed.Seconds()
 	}
-	metrics.RoundTrip = latency.Percentiles()
+	metrics.RoundTrip = percentilesOf(latency)
 	return metrics
 }

@@ -1,9 +1,6 @@
 package results
 
 import (
-	"bufio"
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,9 +9,6 @@ import (
 	"slices"
 	"time"
 )
-
-// longestLine is far above the largest entry, a case of 100,000 unrolled steps.
-const longestLine = 256 << 20
 
 // Run is a run's results.
 type Run struct {
@@ -81,29 +75,21 @@ type reader struct {
 
 func scan(input io.Reader, visit func(int, CaseRecord)) (*Run, error) {
 	r := reader{run: Run{Nodes: []Node{}, Cases: []Case{}}, open: map[int]*CaseRecord{}, visit: visit}
-	lines := bufio.NewScanner(input)
-	lines.Buffer(nil, longestLine)
 	var torn error
-	number := 0
-	for lines.Scan() {
-		number++
-		// A crash of the node can leave zeros where the last lines were to be.
-		line := bytes.Trim(lines.Bytes(), "\x00 \t\ufeff")
-		if len(line) == 0 {
-			continue
-		}
-		if torn != nil {
+	for l := range decodeLines(input) {
+		switch {
+		case torn != nil:
 			return nil, torn
+		case l.unreadable != nil:
+			return nil, fmt.Errorf("%d: %w", l.number, l.unreadable)
+		case l.damaged:
+			// Only the last line may be torn.
+			torn = fmt.Errorf("%d: damaged record: the line is no entry", l.number)
+		default:
+			if err := r.take(l.entry); err != nil {
+				return nil, fmt.Errorf("%d: %w", l.number, err)
+			}
 		}
-		var entry Entry
-		if err := json.Unmarshal(line, &entry); err != nil {
-			torn = fmt.Errorf("%d: damaged record: %w", number, err)
-		} else if err := r.take(entry); err != nil {
-			return nil, fmt.Errorf("%d: %w", number, err)
-		}
-	}
-	if err := lines.Err(); err != nil {
-		return nil, fmt.Errorf("%d: %w", number+1, err)
 	}
 	if r.run.Format == 0 {
 		return nil, fmt.Errorf("1: %w", errNoHeader)

@@ -1,6 +1,8 @@
 package results
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
@@ -60,4 +62,29 @@ func (t *Timings) Buckets() []Bucket {
 	}
 	buckets[len(buckets)-1].Nanoseconds = t.max
 	return buckets
+}
+
+// percentilesOf sums up buckets, which it reorders. Unlike Timings, it costs no more than there are buckets.
+func percentilesOf(buckets []Bucket) Percentiles {
+	buckets = slices.DeleteFunc(buckets, func(b Bucket) bool { return b.Count <= 0 })
+	if len(buckets) == 0 {
+		return Percentiles{}
+	}
+	slices.SortFunc(buckets, func(a, b Bucket) int { return cmp.Compare(a.Nanoseconds, b.Nanoseconds) })
+	p := Percentiles{Min: buckets[0].Nanoseconds, Max: buckets[len(buckets)-1].Nanoseconds}
+	for _, b := range buckets {
+		p.Count += b.Count
+	}
+	// at is the least timing that no more than one in so many exceed.
+	at := func(oneIn int64) int64 {
+		above := p.Count
+		for _, b := range buckets {
+			if above -= b.Count; above <= p.Count/oneIn {
+				return b.Nanoseconds
+			}
+		}
+		return p.Max
+	}
+	p.P50, p.P99, p.P999 = at(2), at(100), at(1000)
+	return p
 }
