@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
-	"runtime"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -50,25 +50,28 @@ func callTimes(random *rand.Rand) map[string]results.Percentiles {
 	return calls
 }
 
-// BenchmarkWriteDir reports on all pairs of 100 and of 1,000 nodes. The larger record takes 3 GB of disk.
-// sys-MB is all that the process has taken from the system so far, so run one format at a time to see its own.
+// usage gives the CPU time of this process so far, and its peak resident size in MiB.
+func usage(b *testing.B) (time.Duration, int64) {
+	var used syscall.Rusage
+	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &used))
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano()), used.Maxrss >> 10
+}
+
+// BenchmarkWriteDir reports on all pairs of 100 and of 1,000 nodes. The larger record takes 2.3 GB of disk.
+// The peak is the highest of all the formats so far.
 func BenchmarkWriteDir(b *testing.B) {
 	for _, nodes := range []int{100, 1000} {
 		b.Run(fmt.Sprint(nodes, "-nodes"), func(b *testing.B) {
 			dir := saveFleet(b, nodes, 100)
-			if keep := os.Getenv("KEEP"); keep != "" {
-				require.NoError(b, os.Rename(dir, keep))
-				return
-			}
 			for _, format := range Formats() {
 				b.Run(format, func(b *testing.B) {
+					before, _ := usage(b)
 					for b.Loop() {
 						require.Equal(b, exit.Failed, WriteDir(io.Discard, dir, format, false))
 					}
-					var memory runtime.MemStats
-					runtime.ReadMemStats(&memory)
-					b.ReportMetric(float64(memory.Sys>>20), "sys-MB")
-					b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*nodes*(nodes-1)/2), "µs/case")
+					after, peak := usage(b)
+					b.ReportMetric(float64((after-before).Microseconds())/float64(b.N*nodes*(nodes-1)/2), "CPU-µs/case")
+					b.ReportMetric(float64(peak), "peak-MiB")
 				})
 			}
 		})

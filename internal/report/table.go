@@ -110,6 +110,9 @@ func sharedParams(cases []*results.Case) scenarios.Params {
 	for _, c := range cases {
 		maps.DeleteFunc(shared, func(name string, value scenarios.Value) bool { return c.Params[name] != value })
 	}
+	if len(shared) == len(cases[0].Params) {
+		return nil
+	}
 	return shared
 }
 

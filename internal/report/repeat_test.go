@@ -1,0 +1,53 @@
+package report
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"verbstress/internal/report/runtest"
+	"verbstress/results"
+	"verbstress/scenarios"
+)
+
+func TestRepeatCommand(t *testing.T) {
+	line := func(c *runtest.Case, lab bool) string {
+		return shellLine(repeatCommand(c.Judged(), results.Header{Seed: 7, Lab: lab}))
+	}
+	assert.Equal(t, "verbstress run pingpong --set size=4096 --seed 7 --peer node2 -d mlx5_0 -i 1 -g 3 --peer-device mlx5_1 --peer-ib-port 1 --peer-gid-index 3",
+		line(runtest.Pass("pingpong", 1, 2).Rails(0, 1), false))
+	assert.Equal(t, "verbstress run './my own.yaml' --set size=4096 --seed 7 --lab", line(runtest.Pass("my own", 1, 2), true))
+	assert.Equal(t, "verbstress run pingpong --set size=4096 --seed 7", line(runtest.Pass("pingpong", 1, 1).Errs("no device"), false))
+}
+
+func TestTheShellReadsBackEachWord(t *testing.T) {
+	words := []string{"plain", "", "two words", "it's", `"$HOME" \ *`, "a;b", "~", "#", "x\ny"}
+	out, err := exec.Command("sh", "-c", `printf '%s|' `+shellLine(words)).Output()
+	require.NoError(t, err)
+	assert.Equal(t, strings.Join(words, "|")+"|", string(out))
+}
+
+func TestTheCommandSelectsJustItsCase(t *testing.T) {
+	for _, builtin := range scenarios.Builtins() {
+		selected := []*scenarios.Scenario{builtin}
+		cases, err := scenarios.Expand(selected, nil)
+		require.NoError(t, err)
+		for _, want := range cases {
+			var pairs []string
+			words := repeatCommand(&results.Case{Scenario: want.Name, Params: want.Params}, results.Header{})
+			for i, word := range words {
+				if word == "--set" {
+					pairs = append(pairs, words[i+1])
+				}
+			}
+			settings, err := scenarios.ParseSettings(pairs)
+			require.NoError(t, err)
+			got, err := scenarios.Expand(selected, settings)
+			require.NoError(t, err, words)
+			require.Equal(t, []scenarios.Case{want}, got, words)
+		}
+	}
+}

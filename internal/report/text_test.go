@@ -1,0 +1,122 @@
+package report
+
+import (
+	"flag"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jedib0t/go-pretty/v6/text"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"verbstress/internal/report/runtest"
+	"verbstress/results"
+	"verbstress/scenarios"
+	"verbstress/verbs/ibv"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+func after(ms time.Duration) time.Time { return runtest.Start.Add(ms * time.Millisecond) }
+
+func failure() *runtest.Case {
+	c := pass().TimesOut()
+	for range 3 {
+		c.Sees(results.Observation{Kind: scenarios.KindCompletion, Side: scenarios.SideA, Time: after(501), Status: new(ibv.Flushed), Count: 10})
+	}
+	c.Staged = []results.Staged{{Time: after(226), Step: "2.1", Fault: scenarios.Fault{Kind: scenarios.FaultKill, Side: scenarios.SideB}}}
+	c.LastCalls.B = &results.JournalCall{Time: after(20), Side: scenarios.SideB, Call: "ibv_modify_qp"}
+	c.Outcome.Evidence = results.Pair[*results.Evidence]{
+		A: &results.Evidence{
+			Node: results.Alive, Process: results.Alive, KernelLogUnavailable: "/dev/kmsg: permission denied",
+			QPs:          []results.QPView{{QPN: 0x11, State: new(ibv.QPError), Attr: &ibv.QPAttr{DestQPN: 0x12, PathMTU: 1024, Timeout: 14, RetryCount: 3}}},
+			Counters:     []results.CounterChange{{Name: "sent_pkts", Delta: 90}, {Name: "symbol_error", Delta: 3, Error: true, Saturated: true}},
+			LastRequests: []results.Request{{QPN: 0x11, Number: 999, Opcode: "send", Length: 4096, Completed: true}, {QPN: 0x11, Number: 1000, Opcode: "send", Length: 4096}},
+		},
+		B: &results.Evidence{Node: results.Lost},
+	}
+	c.Aftermath = &results.Aftermath{Canary: results.VerdictFail, Recovery: results.RecoveryNone, Findings: []results.Finding{{
+		Cause: results.CausePeerDied, Severity: results.SeverityError, Node: "node2", Summary: strings.Repeat("The peer's worker is gone. ", 5),
+		Evidence: []string{"its agent does not answer"}, Fix: "# on node2\njournalctl -k",
+	}}}
+	return c
+}
+
+func churning() *runtest.Case {
+	c := runtest.Pass("churn", 1, 2)
+	c.Traffic().Runs, c.Outcome.QPNumbers.A = 40, &results.QPNumbers{}
+	for qpn := range uint32(40) {
+		c.Outcome.QPNumbers.A.Add(0x11 + qpn + qpn/30*0x100)
+	}
+	timed := map[string]results.Percentiles{"ibv_destroy_qp": {Count: 40, P50: 412_000, P99: 1_900_000, Max: 2_000_000}}
+	c.Outcome.Calls = results.Pair[map[string]results.Percentiles]{A: timed, B: timed}
+	return c
+}
+
+func everyVerdict(t *testing.T) string {
+	run := runtest.Create(t, t.TempDir(), 20)
+	for _, size := range []int64{0, 64, 4096, 1 << 20} {
+		c := runtest.Pass("size-sweep", 1, 2).Sized(size)
+		c.Scenario.Params["transport"] = "ud"
+		if size == 64 {
+			c.Traffic().Sides.B.Lost, c.Traffic().Sides.B.Reordered, c.Traffic().Sides.A.Idle = 3, 1, 0
+		}
+		run.Add(c)
+	}
+	injected := runtest.Pass("poll-error", 1, 2).Sees(results.Observation{Kind: scenarios.KindPoll, Side: scenarios.SideA, Return: new(-2), Injected: true})
+	injected.Checks = []results.Check{{Expect: scenarios.Expect{A: []scenarios.Outcome{{Kind: scenarios.KindPoll}}}, To: 1}}
+	injected.Outcome.Notes, injected.Outcome.Evidence.A = []string{"a note"}, &results.Evidence{Node: results.Alive}
+	return run.Add(churning(), injected, failure(), pass().Expects(ibv.RemoteAccess), pass().Skips("the device has no atomics"), pass().Errs("wrong token")).Dir()
+}
+
+func assertFits(t *testing.T, page string) {
+	for line := range strings.Lines(page) {
+		if !strings.HasPrefix(line, "Results: ") {
+			assert.LessOrEqual(t, text.StringWidth(strings.TrimSuffix(line, "\n")), pageWidth, line)
+		}
+	}
+}
+
+func TestText(t *testing.T) {
+	const golden = "testdata/every-verdict.txt"
+	dir := everyVerdict(t)
+	page := strings.ReplaceAll(render(t, dir, "text", false), dir, "DIR")
+	if *update {
+		require.NoError(t, os.WriteFile(golden, []byte(page), 0o666))
+	}
+	want, err := os.ReadFile(golden)
+	require.NoError(t, err)
+	assert.Equal(t, string(want), page)
+	assertFits(t, page)
+	assert.NotContains(t, page, "no new lines")
+	assert.Contains(t, render(t, dir, "text", true), "no new lines", "the evidence of a reproduced failure")
+}
+
+func TestLongWordsStayOnThePage(t *testing.T) {
+	for _, word := range []string{strings.Repeat("x", 300), strings.Repeat("節", 150), strings.Repeat("節 ab", 60)} {
+		c := failure()
+		c.Scenario.Name, c.Scenario.Params["file"], c.Nodes.B, c.Seen[0].Detail = word, scenarios.Value(word), word, word
+		assertFits(t, render(t, runtest.Save(t, c, pass().Expects(ibv.Fatal)), "text", false))
+	}
+}
+
+func TestALongRunShowsOnlyWhatWentWrong(t *testing.T) {
+	dir := saveFleet(t, 46, 0)
+	page := render(t, dir, "text", false)
+	assertFits(t, page)
+	assert.Less(t, strings.Count(page, "\n"), 60)
+	assert.Regexp(t, `45 +bandwidth +fail +IBV_WC_RETRY_EXC_ERR`, page)
+	assert.Contains(t, page, "1035 cases: 945 pass, 45 fail, 45 error")
+	assert.Equal(t, 45, strings.Count(render(t, dir, "text", true), "\nFAIL: "))
+}
+
+func TestUnits(t *testing.T) {
+	for want, got := range map[string]string{
+		"999 ns": duration(999), "1.00 µs": duration(1000), "10.0 µs": duration(9999), "1.00 ms": duration(999_600),
+		"119 s": duration(119 * time.Second), "1h0m0s": duration(time.Hour), "12.5 GB/s": byteRate(12.5e9), "1.00M": messageRate(999_999),
+	} {
+		assert.Equal(t, want, got)
+	}
+}
