@@ -28,6 +28,8 @@ type Expect struct {
 	B []Outcome `json:"b,omitempty" most:"32"`
 	// Kernel is text that a new kernel warning on either node must hold.
 	Kernel string `json:"kernel,omitempty"`
+	// Tries runs the step up to this many times, on fresh links, for a failure that does not always come.
+	Tries int `json:"tries,omitempty" range:"1..1000"`
 	// Quirk names the rows of the quirk table that replace this expectation on some providers and kernels.
 	Quirk string `json:"quirk,omitempty" text:"name"`
 }

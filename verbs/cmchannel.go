@@ -15,10 +15,12 @@ import (
 // CMEventType is the type of a connection manager event.
 type CMEventType int
 
-// The events that a connection goes through. Every other one reports a failure.
+// The events that a connection goes through. Those with no name here report failures.
 const (
 	CMAddressResolved CMEventType = C.RDMA_CM_EVENT_ADDR_RESOLVED
 	CMRouteResolved   CMEventType = C.RDMA_CM_EVENT_ROUTE_RESOLVED
+	CMAddressError    CMEventType = C.RDMA_CM_EVENT_ADDR_ERROR
+	CMRouteError      CMEventType = C.RDMA_CM_EVENT_ROUTE_ERROR
 	CMConnectRequest  CMEventType = C.RDMA_CM_EVENT_CONNECT_REQUEST
 	CMConnectResponse CMEventType = C.RDMA_CM_EVENT_CONNECT_RESPONSE
 	CMRejected        CMEventType = C.RDMA_CM_EVENT_REJECTED

@@ -41,8 +41,7 @@ const (
 
 // progress is the Go side of a flow's state.
 type progress struct {
-	flow  Flow
-	phase Phase
+	flow Flow
 	// goal is how many requests each QP is to send, and allowed how many of those it may send in this round.
 	goal, allowed               int64
 	stopped, abandoned, settled bool
@@ -68,14 +67,15 @@ func (p *Pump) Advance() Phase {
 	p.turn <- struct{}{}
 	defer p.release()
 	c, run := p.c, &p.run
-	if run.phase == Done {
+	if p.Phase() == Done {
 		return Done
 	}
 	if run.began.IsZero() {
 		run.began = time.Now()
 		run.lastSlice, run.lastProgress = run.began, run.began
 	}
-	c.interrupted, c.return_when_sent = 0, C.bool(run.phase == Sending && !run.abandoned)
+	c.interrupted = 0
+	c.return_when_sent, c.return_when_done = C.bool(p.Phase() == Sending && !run.abandoned), C.bool(p.Phase() == Sent)
 	C.pump_run(c, C.uint64_t(slice), C.uint64_t(p.napTime()))
 
 	now := time.Now()
@@ -84,10 +84,15 @@ func (p *Pump) Advance() Phase {
 	if !c.halted {
 		p.keepDeadlines(now)
 	}
-	run.phase = p.nextPhase(now)
+	p.setPhase(p.nextPhase(now))
 	c.beacon.call[0] = 0
-	return run.phase
+	return p.Phase()
 }
+
+// Phase is the flow's phase. It does not disturb a running slice.
+func (p *Pump) Phase() Phase { return Phase(p.phase.Load()) }
+
+func (p *Pump) setPhase(phase Phase) { p.phase.Store(int32(phase)) }
 
 func (p *Pump) napTime() time.Duration {
 	c, run := p.c, &p.run
@@ -111,7 +116,7 @@ func (p *Pump) watchClocks(now time.Time) {
 	}
 	if activity := int64(c.completed+c.arrived) + run.errors.total; activity != run.activity {
 		run.activity, run.quiet, run.lastProgress = activity, 0, now
-		if run.phase == Sending {
+		if p.Phase() == Sending {
 			run.elapsed = now.Sub(run.began)
 		}
 	} else if !p.waiting() && run.endingSince.IsZero() {

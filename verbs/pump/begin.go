@@ -25,6 +25,7 @@ func (p *Pump) Begin(flow Flow) {
 	if flow.Iters > 0 {
 		p.run.goal = flow.Iters
 	}
+	p.setPhase(Sending)
 	p.describe(flow)
 	p.resetCounters()
 	p.resetQPs(flow)

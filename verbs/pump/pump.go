@@ -14,6 +14,7 @@ import "C"
 import (
 	"fmt"
 	"math/bits"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -61,6 +62,7 @@ type Pump struct {
 
 	spoiled spoils
 	run     progress
+	phase   atomic.Int32
 }
 
 // arena owns C memory, which the garbage collector neither moves nor scans.

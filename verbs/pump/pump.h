@@ -130,7 +130,7 @@ struct pump {
 	// Steering.
 	uint64_t limit_total, arrival_limit;
 	uint32_t rescan_from;
-	bool halted, return_when_sent, wants_sample, armed, asleep;
+	bool halted, return_when_sent, return_when_done, wants_sample, armed, asleep;
 	int interrupted;
 
 	// Progress.

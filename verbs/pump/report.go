@@ -20,11 +20,8 @@ import (
 type Report struct {
 	Tally results.Tally
 	Sent  Dispatch
-	// Failed is set from the first failure on. Seen is whole only once the flow is Done.
-	Failed bool
-	// Latency and Seen hold what no earlier report did.
+	// Latency holds the samples that no earlier report did.
 	Latency []results.Bucket
-	Seen    []results.Observation
 }
 
 // Report reads the flow's state.
@@ -32,7 +29,7 @@ func (p *Pump) Report() Report {
 	defer p.cutIn()()
 	c, run := p.c, &p.run
 	report := Report{
-		Sent: p.dispatch(), Failed: bool(c.halted), Latency: takeLatency(&c.latency, float64(c.ticks_per_ns)),
+		Sent: p.dispatch(), Latency: takeLatency(&c.latency, float64(c.ticks_per_ns)),
 		Tally: results.Tally{
 			Posted: int64(c.posted), Completed: int64(c.completed), Bytes: int64(c.bytes), Received: int64(c.arrived),
 			Lost: run.lost, Repeated: int64(c.repeated), Reordered: int64(c.reordered),
@@ -45,10 +42,18 @@ func (p *Pump) Report() Report {
 		report.Tally.Elapsed = run.elapsed
 		report.Tally.Idle = min(time.Duration(C.double(c.idle_ticks)/c.ticks_per_ns), run.elapsed)
 	}
-	if run.phase == Done {
-		report.Seen, run.seen = run.seen, nil
-	}
 	return report
+}
+
+// TakeFailures hands over what went wrong, once the flow is Done and the flushes have been counted.
+func (p *Pump) TakeFailures() []results.Observation {
+	if p.Phase() != Done {
+		return nil
+	}
+	defer p.cutIn()()
+	seen := p.run.seen
+	p.run.seen = nil
+	return seen
 }
 
 // LastRequests rebuilds the last few requests of the QP that is furthest behind, or of the one numbered qpn.

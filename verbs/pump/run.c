@@ -207,7 +207,7 @@ void pump_run(struct pump *p, uint64_t busy_ns, uint64_t sleep_ns)
 			break;
 		if (done)
 			continue;
-		if (!p->halted && pump_sent_all(p) && (p->return_when_sent || p->arrived >= p->arrival_limit))
+		if (!p->halted && pump_sent_all(p) && (p->return_when_sent || (p->return_when_done && p->arrived >= p->arrival_limit)))
 			break;
 		if (pump_idle(p, now, sleep_ns)) {
 			end = 0; // One more look at the CQ, then back to Go for its deadlines.

@@ -40,9 +40,9 @@ func (p *Pump) dispatch() Dispatch {
 }
 
 // Settle accounts for what the peer has sent: it checks the writes, and on UC and UD waits for what is still
-// to come and counts the rest as lost. After a final Settle the flow can end. It returns false once
-// nothing at all has come through for as long as a stall, when the sender should give up.
-func (p *Pump) Settle(ctx context.Context, sent Dispatch, final bool) bool {
+// to come and counts the rest as lost. After a final Settle the flow can end. Once nothing at all has
+// come through for as long as a stall, the path is not alive and the sender should give up.
+func (p *Pump) Settle(ctx context.Context, sent Dispatch, final bool) (lost int64, alive bool) {
 	grace := roundGrace
 	if final || p.run.flow.Writes() {
 		grace = finalGrace // Unlike a late send, a late write cannot be counted afterwards.
@@ -94,14 +94,14 @@ func (p *Pump) checkWrites(sent Dispatch, giveUp bool) (all bool) {
 	return all
 }
 
-func (p *Pump) writeOff(sent Dispatch, final bool) (alive bool) {
+func (p *Pump) writeOff(sent Dispatch, final bool) (lost int64, alive bool) {
 	defer p.cutIn()()
 	c, run := p.c, &p.run
 	if c.reliable {
 		if final && !run.abandoned {
 			c.arrival_limit, run.settled = C.uint64_t(sent.Arrivals), true
 		}
-		return true
+		return 0, true
 	}
 	p.checkWrites(sent, true)
 	run.writtenOff = max(sent.Arrivals-int64(c.arrived), 0)
@@ -118,5 +118,5 @@ func (p *Pump) writeOff(sent Dispatch, final bool) (alive bool) {
 	if heard := int64(c.arrived) + run.writesArrived; heard != run.heard || run.heardAt.IsZero() {
 		run.heard, run.heardAt = heard, time.Now()
 	}
-	return time.Since(run.heardAt) < run.flow.Stall
+	return run.lost, time.Since(run.heardAt) < run.flow.Stall
 }

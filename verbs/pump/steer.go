@@ -28,14 +28,15 @@ func (p *Pump) setLimits(limit func(*C.struct_pump_qp) C.uint64_t) {
 	}
 }
 
-// Resume starts the next round of a paused flow, and returns the phase.
-func (p *Pump) Resume() Phase {
+// Resume starts the next round of a paused flow.
+func (p *Pump) Resume() {
 	defer p.cutIn()()
-	if run := &p.run; run.phase == Paused && !run.stopped {
-		p.allowRound()
-		run.phase = Sending
+	if p.Phase() == Paused {
+		if !p.run.stopped {
+			p.allowRound()
+		}
+		p.setPhase(Sending)
 	}
-	return p.run.phase
 }
 
 // Stop posts no more than it takes to learn the fate of every request already posted.
@@ -72,7 +73,8 @@ func (p *Pump) Abandon() {
 // Halt ends the flow at once, whatever is outstanding.
 func (p *Pump) Halt() {
 	defer p.cutIn()()
-	p.c.halted, p.run.phase = true, Done
+	p.c.halted = true
+	p.setPhase(Done)
 }
 
 // stop lets each QP post more requests, and at least one in all. The last request of a QP is
