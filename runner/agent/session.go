@@ -1,0 +1,164 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/creachadair/jrpc2"
+	"github.com/creachadair/jrpc2/handler"
+
+	"verbstress/internal/host"
+	"verbstress/internal/hostfault"
+	"verbstress/internal/version"
+	"verbstress/runner/protocol"
+)
+
+// session is one coordinator's use of the node.
+type session struct {
+	agent   *Agent
+	conn    net.Conn
+	methods handler.Map
+	lease   *time.Timer
+
+	// mu guards the fields below.
+	mu        sync.Mutex
+	server    *jrpc2.Server
+	worker    *process
+	journal   *journal
+	faults    []*hostfault.Staged
+	kernelLog *host.KernelLog
+	marked    protocol.PortName
+	counters  host.Counters
+}
+
+// Serve runs a session on a connection that is already trusted. When the coordinator leaves or falls silent, or
+// ctx ends, it kills the worker, undoes the host faults and returns.
+func (a *Agent) Serve(ctx context.Context, conn net.Conn) {
+	s := &session{agent: a, conn: conn, methods: handler.Map{}, kernelLog: host.OpenKernelLog()}
+	hangUp := func() { conn.Close() }
+	defer context.AfterFunc(ctx, hangUp)()
+	s.lease = time.AfterFunc(protocol.Lease, hangUp)
+	defer s.lease.Stop()
+
+	protocol.Hello.Serve(s.methods, s.hello)
+	protocol.Ping.Serve(s.methods, s.ping)
+	protocol.Spawn.Serve(s.methods, s.spawn)
+	protocol.Signal.Serve(s.methods, s.signal)
+	protocol.Mark.Serve(s.methods, s.mark)
+	protocol.Look.Serve(s.methods, s.look)
+	protocol.Census.Serve(s.methods, s.census)
+	protocol.StageHostFault.Serve(s.methods, s.stage)
+	protocol.HealHost.Serve(s.methods, s.heal)
+	protocol.Survey.Serve(s.methods, survey)
+	protocol.Neighbour.Serve(s.methods, neighbour)
+
+	s.mu.Lock()
+	s.server = protocol.StartServer(conn, s)
+	s.mu.Unlock()
+	_ = s.server.Wait() // However the connection ended, the same must be done.
+
+	s.replaceWorker(nil)
+	if _, err := s.heal(context.WithoutCancel(ctx), protocol.Nothing{}); err != nil {
+		a.logf("%v", err)
+	}
+	s.kernelLog.Close()
+	s.journal.close()
+}
+
+// Assign passes the worker's methods on unread, and serves the rest.
+func (s *session) Assign(_ context.Context, method string) jrpc2.Handler {
+	if !strings.HasPrefix(method, protocol.WorkerPrefix) {
+		return s.methods[method]
+	}
+	return func(ctx context.Context, request *jrpc2.Request) (any, error) {
+		worker, err := s.currentWorker()
+		if err != nil {
+			return nil, err
+		}
+		return worker.relay(ctx, request)
+	}
+}
+
+func (s *session) currentWorker() (*process, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.worker == nil {
+		return nil, errors.New("the session has no worker")
+	}
+	return s.worker, nil
+}
+
+// replaceWorker returns once the old worker is dead, or has proved unkillable.
+func (s *session) replaceWorker(next *process) {
+	s.mu.Lock()
+	old := s.worker
+	s.worker = next
+	s.mu.Unlock()
+	if old != nil && !old.kill() {
+		s.agent.logf("worker %d cannot be killed, and is left behind", old.pid)
+	}
+}
+
+func addressOf(end net.Addr) netip.Addr {
+	if tcp, ok := end.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}
+
+func (s *session) hello(ctx context.Context, _ protocol.Nothing) (protocol.Greeting, error) {
+	return protocol.Greeting{
+		Identity: host.Identify(ctx), Release: version.Commit(), AllowsHostFaults: s.agent.options.AllowHostFaults,
+		Control: addressOf(s.conn.LocalAddr()),
+	}, nil
+}
+
+func (s *session) ping(context.Context, protocol.Nothing) (protocol.Clock, error) {
+	s.lease.Reset(protocol.Lease)
+	return protocol.Clock{UnixNano: time.Now().UnixNano()}, nil
+}
+
+func (s *session) spawn(context.Context, protocol.Nothing) (protocol.Spawned, error) {
+	s.replaceWorker(nil)
+	worker, err := startWorker(s.announce)
+	if err != nil {
+		return protocol.Spawned{}, err
+	}
+	s.replaceWorker(worker)
+	return protocol.Spawned{PID: worker.pid}, nil
+}
+
+func (s *session) signal(_ context.Context, request protocol.SignalRequest) (none protocol.Nothing, err error) {
+	worker, err := s.currentWorker()
+	if err != nil {
+		return none, err
+	}
+	switch request.Signal {
+	case protocol.Kill:
+		if !worker.kill() {
+			return none, errors.New("the worker cannot be killed")
+		}
+	case protocol.Stop:
+		err = worker.stop(request.For)
+	case protocol.Continue:
+		worker.resume()
+	}
+	return none, err
+}
+
+// announce puts a call's name on this node's disk, and then in the coordinator's record.
+func (s *session) announce(ctx context.Context, call protocol.Announcement) (protocol.Nothing, error) {
+	s.mu.Lock()
+	if s.journal == nil {
+		s.journal = openJournal(s.agent.options.StateDir)
+	}
+	journal, server := s.journal, s.server
+	s.mu.Unlock()
+	call.Journal = journal.append(call.Call)
+	return protocol.Announce.CallBack(ctx, server, call)
+}

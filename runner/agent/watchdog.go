@@ -1,0 +1,90 @@
+package agent
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"verbstress/results"
+	"verbstress/runner/beacon"
+	"verbstress/runner/protocol"
+	"verbstress/scenarios"
+)
+
+const watchEvery = 500 * time.Millisecond
+
+// watchdog tells a hang from the beacon. It counts its own looks and not the clock, so that time in which the
+// whole node stood still is not held against the worker.
+type watchdog struct {
+	page  *beacon.Page
+	beats [beacon.Slots]uint64
+	// still is how long each slot has not beaten, and silent how long the worker has owed a reply and done nothing.
+	still     [beacon.Slots]time.Duration
+	silent    time.Duration
+	lastReply time.Time
+}
+
+func newWatchdog(page *beacon.Page) *watchdog { return &watchdog{page: page} }
+
+func (w *watchdog) check(now time.Time, stopped, pending bool, lastReply time.Time) (results.Observation, bool) {
+	active := stopped || !pending || !lastReply.Equal(w.lastReply)
+	w.lastReply = lastReply
+	for i := range w.page.Slots {
+		call, beat, extra := w.page.Slots[i].Read()
+		active = active || call != "" || beat != w.beats[i]
+		if w.still[i] += watchEvery; stopped || call == "" || beat != w.beats[i] {
+			w.beats[i], w.still[i] = beat, 0
+		}
+		if w.still[i] >= protocol.HangAfter+extra {
+			return hang(now, w.still[i], call, call+" did not return"), true
+		}
+	}
+	if w.silent += watchEvery; active {
+		w.silent = 0
+	}
+	return hang(now, w.silent, "", "the worker did not answer, outside any verbs call,"), w.silent >= protocol.HangAfter
+}
+
+func hang(now time.Time, lasted time.Duration, call, what string) results.Observation {
+	return results.Observation{
+		Kind: scenarios.KindHang, Time: now.Add(-lasted - watchEvery), Call: call, Detail: fmt.Sprintf("%s within %v", what, lasted),
+	}
+}
+
+// lastCall is the call that a dead worker was in, a control call before a pump's.
+func (w *watchdog) lastCall() string {
+	for i := range w.page.Slots {
+		if call, _, _ := w.page.Slots[i].Read(); call != "" {
+			return call
+		}
+	}
+	return ""
+}
+
+// headBuffer keeps the start of a worker's output, since a crash report goes on for pages.
+type headBuffer struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+const mostOutputKept = 16 << 10
+
+func (b *headBuffer) Write(text []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.text = append(b.text, text[:min(len(text), mostOutputKept-len(b.text))]...)
+	return len(text), nil
+}
+
+// firstLines is what comes before Go's own trace: the provider's last words, and the signal.
+func (b *headBuffer) firstLines() string {
+	const most = 3
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before, _, _ := strings.Cut(string(b.text), "\nPC=")
+	before, _, _ = strings.Cut(before, "\ngoroutine ")
+	lines := slices.DeleteFunc(strings.Split(before, "\n"), func(line string) bool { return line == "" })
+	return strings.Join(lines[max(len(lines)-most, 0):], "; ")
+}

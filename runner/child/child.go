@@ -1,0 +1,122 @@
+// Package child starts this same program again in another role, joined to its parent by a socket pair.
+package child
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Role is a child's first argument.
+type Role string
+
+// The roles.
+const (
+	Worker Role = "internal-worker"
+	// HostFaultAgent outlives a coordinator that is killed, long enough to undo its host faults.
+	HostFaultAgent Role = "internal-agent"
+)
+
+// A child finds its socket and its extra file at these descriptors.
+const (
+	socketFD = 3
+	extraFD  = 4
+)
+
+// Spec describes a child. It inherits the environment, so that vendor stacks and LD_PRELOAD work.
+type Spec struct {
+	Role           Role
+	Extra          *os.File
+	Output         io.Writer
+	DiesWithParent bool
+}
+
+// Process is a running child.
+type Process struct {
+	command *exec.Cmd
+	exited  chan struct{}
+	err     error
+}
+
+// Start returns the child and the parent's end of the socket pair, which the caller closes.
+func Start(spec Spec) (*Process, net.Conn, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("socketpair: %w", err)
+	}
+	theirs := os.NewFile(uintptr(fds[1]), "socket")
+	defer theirs.Close()
+	conn, err := connOf(fds[0])
+	if err != nil {
+		return nil, nil, err
+	}
+	// This path holds the running program even after an upgrade has replaced its file. A process group of its
+	// own keeps Ctrl-C from the child, since the parent drains first.
+	p := &Process{exited: make(chan struct{}), command: &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{"verbstress", string(spec.Role)}, ExtraFiles: []*os.File{theirs, spec.Extra},
+		Stdout: spec.Output, Stderr: spec.Output, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}, WaitDelay: time.Second,
+	}}
+	if spec.DiesWithParent {
+		p.command.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	}
+	started := make(chan error)
+	go func() {
+		// The kernel takes the end of this thread for the end of the parent.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := p.command.Start()
+		if started <- err; err == nil {
+			p.err = p.command.Wait()
+			close(p.exited)
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, nil, errors.Join(err, conn.Close())
+	}
+	return p, conn, nil
+}
+
+func connOf(fd int) (net.Conn, error) {
+	file := os.NewFile(uintptr(fd), "socket")
+	defer file.Close()
+	return net.FileConn(file)
+}
+
+// PID is the child's process id.
+func (p *Process) PID() int { return p.command.Process.Pid }
+
+// Exited is closed once the child has ended. Err then says how.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// Err is nil for a child that exited with status 0.
+func (p *Process) Err() error { return p.err }
+
+// Signal does nothing to a child that has ended.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.command.Process.Signal(signal) }
+
+// AwaitStop waits until a SIGSTOP has stopped every thread of the child.
+func (p *Process) AwaitStop(timeout time.Duration) error {
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		var info unix.Siginfo
+		err := unix.Waitid(unix.P_PID, p.PID(), &info, unix.WSTOPPED|unix.WNOHANG, nil)
+		if err != nil || info.Signo != 0 {
+			return err
+		}
+	}
+	return errors.New("the process did not stop")
+}
+
+// Inherit is the child's side of Start.
+func Inherit() (conn net.Conn, extra *os.File, err error) {
+	_ = os.WriteFile("/proc/self/comm", []byte("verbstress"), 0) // Otherwise ps and rdma res would say "exe".
+	conn, err = connOf(socketFD)
+	return conn, os.NewFile(extraFD, "extra"), err
+}

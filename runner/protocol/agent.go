@@ -1,0 +1,121 @@
+package protocol
+
+import (
+	"net/netip"
+	"time"
+
+	"verbstress/internal/host"
+	"verbstress/results"
+	"verbstress/scenarios"
+)
+
+const (
+	// DefaultPort is the agent's TCP port.
+	DefaultPort = 18520
+	// Heartbeat is how often a coordinator pings, and Lease how long an agent keeps a session that it does not hear from.
+	Heartbeat = time.Second
+	Lease     = 20 * time.Second
+	// HangAfter is how long a verbs call may take, unless it has a reason to take longer.
+	HangAfter = 15 * time.Second
+)
+
+// The agent's own methods. One connection is one session, with at most one worker.
+const (
+	Hello Method[Nothing, Greeting] = "agent.hello"
+	Ping  Method[Nothing, Clock]    = "agent.ping"
+	// Spawn starts a worker in place of any other. Signal acts on it.
+	Spawn  Method[Nothing, Spawned]       = "agent.spawn"
+	Signal Method[SignalRequest, Nothing] = "agent.signal"
+	// Mark notes a port's counters and the end of the kernel log. Look reports what changed since.
+	Mark   Method[MarkRequest, Nothing]      = "agent.mark"
+	Look   Method[LookRequest, Sight]        = "agent.look"
+	Census Method[Nothing, results.Holdings] = "agent.census"
+	// StageHostFault changes the host until HealHost, or the end of the session.
+	StageHostFault Method[HostFaultRequest, HostFaultResult]    = "agent.stage"
+	HealHost       Method[Nothing, Nothing]                     = "agent.heal"
+	Survey         Method[Nothing, host.Snapshot]               = "agent.survey"
+	Neighbour      Method[NeighbourRequest, host.NeighbourView] = "agent.neighbour"
+
+	// Announce goes the other way, from worker to agent to coordinator, before each journalled call.
+	Announce Method[Announcement, Nothing] = "announce"
+)
+
+// Greeting describes an agent.
+type Greeting struct {
+	host.Identity
+	Release          string
+	AllowsHostFaults bool
+	// Control is the agent's end of the control connection, if that is TCP.
+	Control netip.Addr `json:",omitzero"`
+}
+
+// Clock is a reading of the agent's wall clock.
+type Clock struct{ UnixNano int64 }
+
+// WorkerSignal is what can be done to a worker's process.
+type WorkerSignal string
+
+// The signals.
+const (
+	Kill     WorkerSignal = "kill"
+	Stop     WorkerSignal = "stop"
+	Continue WorkerSignal = "continue"
+)
+
+// SignalRequest acts on the session's worker. A Stop with For ends by itself.
+type SignalRequest struct {
+	Signal WorkerSignal
+	For    time.Duration
+}
+
+// PortName names a port.
+type PortName struct {
+	Device string
+	Port   int
+}
+
+// MarkRequest starts watching a port.
+type MarkRequest struct {
+	PortName
+	// RearmWarnings lets once-only kernel warnings show again, where the agent may change the host.
+	RearmWarnings bool
+}
+
+// LookRequest asks for the kernel's new lines, and for the marked port's counters if Counters is set.
+type LookRequest struct{ Counters bool }
+
+// Sight is what the agent has seen since Mark. Kernel holds only what no earlier Look did.
+type Sight struct {
+	Kernel              host.KernelLines
+	Counters            []host.CounterChange
+	CountersUnavailable string
+}
+
+// HostFaultRequest asks for a fault on one port.
+type HostFaultRequest struct {
+	Fault    scenarios.Fault
+	Endpoint results.Endpoint
+	// Partner is the process id of the other side's worker, where that is on the same host.
+	Partner int
+}
+
+// HostFaultResult has a Refusal if the host was left as it was.
+type HostFaultResult struct {
+	Refusal string
+	Seen    []results.Observation
+}
+
+// NeighbourRequest asks for the way from an interface to a peer.
+type NeighbourRequest struct {
+	Netdev string
+	Peer   netip.Addr
+}
+
+// Announcement names the control call that a worker is about to make. Journal is the agent's own copy.
+type Announcement struct {
+	Call    string
+	Journal string `json:",omitempty"`
+}
+
+// Spawned names a new worker.
+type Spawned struct{ PID int }

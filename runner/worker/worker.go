@@ -1,0 +1,166 @@
+// Package worker is the process that owns the verbs objects. It does what the coordinator asks and reports
+// what the device did. It takes no decision, and may be killed at any moment.
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/creachadair/jrpc2"
+	"github.com/creachadair/jrpc2/handler"
+	"golang.org/x/sys/unix"
+
+	"verbstress/results"
+	"verbstress/runner/beacon"
+	"verbstress/runner/protocol"
+	"verbstress/scenarios"
+	"verbstress/verbs"
+	"verbstress/verbs/inject"
+)
+
+type worker struct {
+	page *beacon.Page
+
+	// control lets one request at a time make control calls, and guards the fields below.
+	control    sync.Mutex
+	server     *jrpc2.Server
+	journalled bool
+	injecting  bool
+	// patience is how much longer than usual the next control calls may take.
+	patience   time.Duration
+	slotsInUse [beacon.Slots]bool
+
+	// mu guards the fields below. Changing a map takes control as well.
+	mu      sync.Mutex
+	devices map[string]*device
+	links   map[string]*link
+	seen    []results.Observation
+	calls   map[string][]time.Duration
+}
+
+// Serve answers requests on conn until it closes, and does not wait for those under way: the caller exits,
+// and the kernel frees what the process held.
+func Serve(conn io.ReadWriteCloser, page *beacon.Page) {
+	w := &worker{page: page, devices: map[string]*device{}, links: map[string]*link{}}
+	verbs.Observe(w.observe)
+	closed := &closeWatcher{ReadWriteCloser: conn, closed: make(chan struct{})}
+	w.control.Lock()
+	w.server = protocol.StartServer(closed, w.methods())
+	w.control.Unlock()
+	<-closed.closed
+}
+
+type closeWatcher struct {
+	io.ReadWriteCloser
+	once   sync.Once
+	closed chan struct{}
+}
+
+func (c *closeWatcher) Close() error {
+	c.once.Do(func() { close(c.closed) })
+	return c.ReadWriteCloser.Close()
+}
+
+func (w *worker) methods() handler.Map {
+	table := handler.Map{}
+	protocol.Devices.Serve(table, controlling(w, w.describeDevices))
+	protocol.InlineLimit.Serve(table, controlling(w, w.inlineLimit))
+	protocol.Probe.Serve(table, controlling(w, valueless(w.probe)))
+	protocol.Journal.Serve(table, controlling(w, valueless(w.journal)))
+	protocol.Inject.Serve(table, controlling(w, valueless(w.inject)))
+	protocol.Inspect.Serve(table, controlling(w, w.inspect))
+	protocol.Release.Serve(table, controlling(w, valueless(w.release)))
+	protocol.Create.Serve(table, controlling(w, w.create))
+	protocol.Renew.Serve(table, controlling(w, w.renew))
+	protocol.Connect.Serve(table, controlling(w, valueless(w.connect)))
+	protocol.Listen.Serve(table, controlling(w, w.listen))
+	protocol.Accept.Serve(table, controlling(w, valueless(w.accept)))
+	protocol.Dial.Serve(table, controlling(w, valueless(w.dial)))
+	protocol.Spoil.Serve(table, controlling(w, w.spoil))
+	protocol.Follow.Serve(table, controlling(w, valueless(w.follow)))
+	protocol.Destroy.Serve(table, controlling(w, valueless(w.destroy)))
+
+	protocol.Events.Serve(table, replying(w, valueless(func(context.Context, protocol.Nothing) error { return nil })))
+	protocol.Begin.Serve(table, replying(w, valueless(w.begin)))
+	protocol.Await.Serve(table, replying(w, w.await))
+	protocol.Steer.Serve(table, replying(w, valueless(w.steer)))
+	protocol.Settle.Serve(table, replying(w, w.settle))
+	return table
+}
+
+type action[In, Out any] = func(context.Context, In) (Out, error)
+
+func valueless[In any](act func(context.Context, In) error) action[In, protocol.Nothing] {
+	return func(ctx context.Context, in In) (protocol.Nothing, error) { return protocol.Nothing{}, act(ctx, in) }
+}
+
+func controlling[In, Out any](w *worker, act action[In, Out]) action[In, protocol.Reply[Out]] {
+	return replying(w, func(ctx context.Context, in In) (Out, error) {
+		w.control.Lock()
+		defer w.control.Unlock()
+		return act(ctx, in)
+	})
+}
+
+// unsupported says why this device or host cannot do what was asked.
+type unsupported string
+
+func (u unsupported) Error() string { return string(u) }
+
+// observed is a failure that is no call's return.
+type observed struct{ results.Observation }
+
+func (o observed) Error() string { return o.Title() }
+
+// replying turns what the device did wrong into observations. Any other error is the harness's own.
+func replying[In, Out any](w *worker, act action[In, Out]) action[In, protocol.Reply[Out]] {
+	return func(ctx context.Context, in In) (reply protocol.Reply[Out], err error) {
+		reply.Value, err = act(ctx, in)
+		if reason, ok := errors.AsType[unsupported](err); ok {
+			reply.Unsupported = string(reason)
+		} else if seen, ok := observationOf(err); ok {
+			reply.Failed = true
+			w.note(seen)
+		} else if err != nil {
+			return reply, err
+		}
+		w.takeEvents()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		reply.Seen, reply.Calls, reply.Struck = w.seen, w.calls, inject.Strikes() > 0
+		w.seen, w.calls = nil, nil
+		return reply, nil
+	}
+}
+
+func observationOf(err error) (results.Observation, bool) {
+	if o, ok := errors.AsType[observed](err); ok {
+		o.Time = time.Now()
+		return o.Observation, true
+	}
+	if failed, ok := errors.AsType[*verbs.Error](err); ok {
+		return results.Observation{
+			Kind: scenarios.KindCall, Time: time.Now(), Call: failed.Call, Errno: unix.ErrnoName(failed.Errno), Detail: err.Error(),
+		}, true
+	}
+	return results.Observation{}, false
+}
+
+func (w *worker) note(seen ...results.Observation) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.seen = append(w.seen, seen...)
+}
+
+func (w *worker) link(name string) (*link, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if l := w.links[name]; l != nil {
+		return l, nil
+	}
+	return nil, fmt.Errorf("no link %q", name)
+}
