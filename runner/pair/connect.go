@@ -1,0 +1,248 @@
+package pair
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"verbstress/results"
+	"verbstress/runner/plan"
+	"verbstress/runner/protocol"
+	"verbstress/scenarios"
+	"verbstress/verbs/ibv"
+)
+
+// link is a live link. Only the step that is using it touches it, but for mute, which the execution's lock guards.
+type link struct {
+	*plan.Link
+	// names are what each worker knows the link by, and owners the workers that made it.
+	names  results.Pair[string]
+	owners results.Pair[int]
+	attrs  results.Pair[ibv.QPAttr]
+	ends   results.Pair[protocol.End]
+	// mute marks a side whose QPs a fault has reset or destroyed, so that it takes no part in traffic.
+	mute  results.Pair[bool]
+	flows int
+}
+
+func (x *execution) linkNames() (names []string) {
+	x.locked(func() { names = slices.Sorted(maps.Keys(x.links)) })
+	return names
+}
+
+func (x *execution) link(name string) (l *link, err error) {
+	x.locked(func() { l = x.links[name] })
+	if l == nil {
+		err = errors.New("the link is not connected")
+	}
+	return l, err
+}
+
+// holds says whether a side's end of the link is still there to be called.
+func (x *execution) holds(l *link, side scenarios.Side) (held bool) {
+	n := x.node(side)
+	x.locked(func() { held = n.worker == results.Alive && n.workerPID == *l.owners.Of(side) })
+	return held
+}
+
+func (x *execution) connect(at place, connect *scenarios.Connect) error {
+	// A link of this name is left only by a connect that was expected to fail.
+	if err := x.disconnect(at, connect.Link); err != nil {
+		return err
+	}
+	if err := x.both(func(side scenarios.Side) error { return x.discover(at, side) }); err != nil {
+		return err
+	}
+	planned, err := x.plan(at, connect)
+	if err != nil {
+		return err
+	}
+	name := x.linkPrefix + connect.Link
+	l := &link{Link: planned, names: results.Pair[string]{A: name, B: name}}
+	if x.Nodes.A == x.Nodes.B {
+		l.names.B += " far end"
+	}
+	var seeds results.Pair[uint64]
+	x.locked(func() {
+		l.attrs, seeds = planned.WithPSNs(x.random), results.Pair[uint64]{A: x.random.Uint64(), B: x.random.Uint64()}
+		l.owners = x.workerPIDs()
+		x.links[connect.Link] = l
+	})
+	err = x.both(func(side scenarios.Side) error {
+		spec := *l.Specs.Of(side)
+		spec.Link, spec.Attr, spec.SendSeed, spec.ReceiveSeed = *l.names.Of(side), *l.attrs.Of(side), *seeds.Of(side), *seeds.Of(side.Other())
+		end, err := call(x, at, side, protocol.Create, spec)
+		x.created(l, side, end)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if connect.Via == scenarios.ViaCM {
+		return x.joinThroughCM(at, l)
+	}
+	return x.join(at, l, nil)
+}
+
+func (x *execution) created(l *link, side scenarios.Side, end protocol.End) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	*l.ends.Of(side) = end
+	numbers := x.outcome.QPNumbers.Of(side)
+	for _, lane := range end.Lanes {
+		for _, qpn := range lane.QPNs {
+			if *numbers == nil {
+				*numbers = &results.QPNumbers{}
+			}
+			(*numbers).Add(qpn)
+		}
+	}
+}
+
+// plan works a connect step out once, however often it runs.
+func (x *execution) plan(at place, connect *scenarios.Connect) (planned *plan.Link, err error) {
+	if x.locked(func() { planned = x.plans[connect] }); planned != nil {
+		return planned, nil
+	}
+	route, err := x.routeOnRails(results.Pair[*int]{A: connect.For(scenarios.SideA).Rail, B: connect.For(scenarios.SideB).Rail})
+	if err != nil {
+		return nil, err
+	}
+	if endpoints := (results.Pair[results.Endpoint]{A: route.A.Endpoint(), B: route.B.Endpoint()}); endpoints != x.record.Endpoints && !x.echoes {
+		x.recordRoute(route)
+	}
+	var mostInline results.Pair[int]
+	if wantsMostInline(connect.For(scenarios.SideA)) || wantsMostInline(connect.For(scenarios.SideB)) {
+		err = x.both(func(side scenarios.Side) (err error) {
+			*mostInline.Of(side), err = x.inlineLimit(at, side, portName(*route.Of(side)))
+			return err
+		})
+	}
+	if err == nil {
+		planned, err = plan.NewLink(*connect, x.uses[connect], route, min(mostInline.A, mostInline.B))
+	}
+	x.locked(func() { x.plans[connect] = planned })
+	return planned, err
+}
+
+func wantsMostInline(set scenarios.Attributes) bool {
+	return set.Inline != nil && *set.Inline == scenarios.InlineMax
+}
+
+func (x *execution) inlineLimit(at place, side scenarios.Side, port protocol.PortName) (int, error) {
+	limits := x.node(side).inlineLimits
+	if limit, known := limits[port.Device]; known {
+		return limit, nil
+	}
+	limit, err := call(x, at, side, protocol.InlineLimit, port)
+	if err == nil {
+		limits[port.Device] = limit
+	}
+	return limit, err
+}
+
+// routeOnRails is the case's own route, with a side moved to its node's nth usable port where a rail is given.
+func (x *execution) routeOnRails(rails results.Pair[*int]) (plan.Route, error) {
+	nodes, wants := x.inventory(), results.Pair[plan.Want]{A: x.route.A.Narrow(), B: x.route.B.Narrow()}
+	for _, side := range results.Sides() {
+		rail := *rails.Of(side)
+		if rail == nil {
+			continue
+		}
+		usable, err := plan.Usable(*nodes.Of(side), plan.Want{Devices: x.Wants.Of(side).Devices})
+		if err != nil {
+			return plan.Route{}, err
+		}
+		if *rail > len(usable) {
+			return plan.Route{}, plan.Unsupported(fmt.Sprintf("needs %d usable ports on %s, which has %d", *rail, x.node(side).Name, len(usable)))
+		}
+		*wants.Of(side) = usable[*rail-1].Narrow()
+	}
+	routes, err := plan.Routes(nodes, wants, plan.BestRail)
+	if err != nil {
+		return plan.Route{}, err
+	}
+	return routes[0], nil
+}
+
+// join takes both ends to RTS. A staged fault may tamper with what a side is told.
+func (x *execution) join(at place, l *link, tamper func(scenarios.Side, *protocol.ConnectRequest)) error {
+	return x.both(func(side scenarios.Side) error {
+		request := protocol.ConnectRequest{Link: *l.names.Of(side), Attr: *l.attrs.Of(side), Remote: *l.ends.Of(side.Other())}
+		if tamper != nil {
+			tamper(side, &request)
+		}
+		_, err := call(x, at, side, protocol.Connect, request)
+		return err
+	})
+}
+
+// joinThroughCM has side a dial side b.
+func (x *execution) joinThroughCM(at place, l *link) error {
+	var requests results.Pair[protocol.CMRequest]
+	for _, side := range results.Sides() {
+		own := l.Route.Of(side)
+		if !own.IP().IsValid() {
+			return plan.Unsupported(fmt.Sprintf("librdmacm needs an IPoIB address on %s %s", x.node(side).Name, own.Device.Name))
+		}
+		*requests.Of(side) = protocol.CMRequest{Link: *l.names.Of(side), Local: onLink(own.IP(), *own), Remote: *l.ends.Of(side.Other())}
+	}
+	x.locked(func() { requests.B.Refuse, x.faults.refusal = x.faults.refusal, "" })
+	port, err := call(x, at, scenarios.SideB, protocol.Listen, requests.B)
+	if err != nil {
+		return err
+	}
+	requests.A.Peer = netip.AddrPortFrom(onLink(l.Route.B.IP(), l.Route.A), port)
+	methods := results.Pair[protocol.Method[protocol.CMRequest, protocol.Reply[protocol.Nothing]]]{A: protocol.Dial, B: protocol.Accept}
+	return x.both(func(side scenarios.Side) error {
+		_, err := call(x, at, side, *methods.Of(side), *requests.Of(side))
+		if err != nil {
+			x.steer(at, l, side.Other(), protocol.SteerHangUp)
+		}
+		return err
+	})
+}
+
+// onLink gives a link-local address the interface that it is reached by.
+func onLink(ip netip.Addr, from plan.Choice) netip.Addr {
+	if ip.Is6() && ip.IsLinkLocalUnicast() {
+		return ip.WithZone(from.Endpoint().Netdev)
+	}
+	return ip
+}
+
+// rejoin takes both ends back to INIT, on the same QPs or on new ones, and joins them again.
+func (x *execution) rejoin(at place, l *link, newQPs bool, tamper func(scenarios.Side, *protocol.ConnectRequest)) error {
+	err := x.both(func(side scenarios.Side) (err error) {
+		*l.ends.Of(side), err = call(x, at, side, protocol.Renew, protocol.RenewRequest{Link: *l.names.Of(side), NewQPs: newQPs})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	x.locked(func() { l.mute = results.Pair[bool]{} })
+	return x.join(at, l, tamper)
+}
+
+func (x *execution) disconnect(at place, name string) error {
+	l, err := x.link(name)
+	if err != nil {
+		return nil //nolint:nilerr // There is nothing to destroy.
+	}
+	x.locked(func() { delete(x.links, name) })
+	err = x.both(func(side scenarios.Side) error {
+		if !x.holds(l, side) {
+			return nil
+		}
+		if _, err := call(x, at, side, protocol.Destroy, protocol.LinkName{Link: *l.names.Of(side)}); err != nil {
+			return err
+		}
+		return x.countDestroyed(at, side, l.QPs)
+	})
+	if err == nil && at.repeated {
+		err = x.takeFirstCensus(at)
+	}
+	return err
+}

@@ -1,0 +1,202 @@
+package pair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/creachadair/jrpc2"
+
+	"verbstress/results"
+	"verbstress/runner/protocol"
+)
+
+const (
+	// lostAfter is how long an agent may leave pings unanswered.
+	lostAfter = 8 * time.Second
+	// agentTimeout bounds the agent's own methods, the slowest of which undoes host faults.
+	agentTimeout = 60 * time.Second
+	// A clock reading is kept until a tighter one comes, or it is this old and may have drifted.
+	clockLife = 30 * time.Second
+)
+
+// Dialer makes a trusted connection to an agent. It is called again after one is lost.
+type Dialer func(context.Context) (net.Conn, error)
+
+// Node is a session with one agent, and with the worker that it supervises. One case at a time may use it.
+type Node struct {
+	dial     Dialer
+	Greeting protocol.Greeting
+	// Name is what the record calls the node: its host name, unless the caller changes it before use.
+	Name string
+
+	client *jrpc2.Client
+	conn   net.Conn
+	// connected ends, with the reason, when the connection does.
+	connected context.Context
+
+	// mu guards the fields below.
+	mu        sync.Mutex
+	clock     clockReading
+	lastHeard time.Time
+	announced func(protocol.Announcement) error
+
+	// The fields below are the running case's to use, under its lock.
+	worker       results.Liveness
+	workerPID    int
+	devices      []results.Device
+	devicesFor   []string
+	inlineLimits map[string]int
+	injection    protocol.InjectRequest
+	qpsDestroyed int
+	recorded     bool
+}
+
+// clockReading is how far the node's clock is ahead, to within uncertainty.
+type clockReading struct {
+	offset, uncertainty time.Duration
+	taken               time.Time
+}
+
+// Open connects to an agent. The caller closes the node.
+func Open(ctx context.Context, dial Dialer) (*Node, error) {
+	n := &Node{dial: dial, inlineLimits: map[string]int{}}
+	if err := n.connect(ctx); err != nil {
+		return nil, err
+	}
+	n.Name = n.Greeting.Hostname
+	return n, nil
+}
+
+func (n *Node) connect(ctx context.Context) error {
+	conn, err := n.dial(ctx)
+	if err != nil {
+		return err
+	}
+	connected, lose := context.WithCancelCause(context.Background())
+	context.AfterFunc(connected, func() { conn.Close() })
+	client := protocol.NewClient(conn, n.announce, func(error) { lose(errors.New("the agent closed the control connection")) })
+	n.conn, n.client, n.connected, n.worker, n.devices = conn, client, connected, "", nil
+	n.mu.Lock()
+	n.clock = clockReading{}
+	n.mu.Unlock()
+
+	silence := time.AfterFunc(lostAfter, func() { lose(fmt.Errorf("the agent did not answer for %v", lostAfter)) })
+	go func() {
+		defer silence.Stop()
+		for tick := time.Tick(protocol.Heartbeat); ; {
+			select {
+			case <-connected.Done():
+				return
+			case <-tick:
+				if n.ping(connected, client) == nil {
+					silence.Reset(lostAfter)
+				}
+			}
+		}
+	}()
+	if n.Greeting, err = Ask(ctx, n, protocol.Hello, protocol.Nothing{}); err == nil {
+		err = errors.Join(n.ping(connected, client), n.ping(connected, client))
+	}
+	if err != nil {
+		lose(err)
+	}
+	return err
+}
+
+func (n *Node) ping(ctx context.Context, client *jrpc2.Client) error {
+	sent := time.Now()
+	theirs, err := protocol.Ping.Call(ctx, client, protocol.Nothing{})
+	if err != nil {
+		return err
+	}
+	half := time.Since(sent) / 2
+	offset := time.Unix(0, theirs.UnixNano).Sub(sent.Add(half))
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.lastHeard = time.Now()
+	jumped := (offset - n.clock.offset).Abs() > half+n.clock.uncertainty
+	if half < n.clock.uncertainty || jumped || time.Since(n.clock.taken) > clockLife {
+		n.clock = clockReading{offset: offset, uncertainty: half, taken: sent}
+	}
+	return nil
+}
+
+func (n *Node) readClock() clockReading {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.clock
+}
+
+func (n *Node) heardAt() time.Time {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.lastHeard
+}
+
+func (n *Node) announce(_ context.Context, call protocol.Announcement) (none protocol.Nothing, err error) {
+	n.mu.Lock()
+	announced := n.announced
+	n.lastHeard = time.Now()
+	n.mu.Unlock()
+	if announced != nil {
+		err = announced(call)
+	}
+	return none, err
+}
+
+func (n *Node) onAnnouncement(announced func(protocol.Announcement) error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.announced = announced
+}
+
+// Lost is why the connection has ended, or nil while it lasts.
+func (n *Node) Lost() error { return context.Cause(n.connected) }
+
+func hasAddress(port results.Port, ip netip.Addr) bool {
+	return slices.ContainsFunc(port.Addresses, func(own netip.Prefix) bool { return own.Addr() == ip.WithZone("") })
+}
+
+// localAddress is this end of the control connection, if that is TCP.
+func (n *Node) localAddress() netip.Addr {
+	if tcp, ok := n.conn.LocalAddr().(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}
+
+// Close ends the session. The agent then kills the worker and undoes any host faults.
+func (n *Node) Close() error {
+	n.conn.Close() // One that was lost is closed already.
+	return nil
+}
+
+// Ask calls one of the agent's own methods.
+func Ask[In, Out any](ctx context.Context, n *Node, method protocol.Method[In, Out], in In) (Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
+	defer cancel()
+	return send(ctx, n, method, in)
+}
+
+// send has no deadline of its own: the agent's watchdog bounds a worker's call, and the heartbeat bounds the agent.
+func send[In, Out any](ctx context.Context, n *Node, method protocol.Method[In, Out], in In) (Out, error) {
+	out, err := method.Call(ctx, n.client, in)
+	if refused, ok := errors.AsType[*jrpc2.Error](err); ok && refused.Code == jrpc2.SystemError {
+		return out, errors.New(refused.Message)
+	}
+	if err != nil && ctx.Err() == nil {
+		// The client fails its calls a moment before it reports that it has stopped.
+		select {
+		case <-n.connected.Done():
+			err = n.Lost()
+		case <-time.After(time.Second):
+		}
+	}
+	return out, err
+}

@@ -1,0 +1,145 @@
+package plan
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"verbstress/results"
+	"verbstress/scenarios"
+	"verbstress/verbs/ibv"
+)
+
+const (
+	// ConnectX raises shorter timeouts to this, and a busy host may not answer within a shorter one.
+	defaultTimeout = 16
+	// At 7, rxe retries for ever.
+	defaultRetryCount  = 6
+	endlessRNRRetry    = 7
+	defaultMinRNRTimer = 12
+	defaultReadDepth   = 16
+	defaultHopLimit    = 64
+	defaultQKey        = 0x11111111
+)
+
+// Unsupported says why a step cannot run on these devices. The case is skipped.
+type Unsupported string
+
+func (u Unsupported) Error() string { return string(u) }
+
+func unsupported(format string, args ...any) error { return Unsupported(fmt.Sprintf(format, args...)) }
+
+func valueOr[T any](set *T, otherwise T) T {
+	if set != nil {
+		return *set
+	}
+	return otherwise
+}
+
+// attributes is one side's QP attributes, but for the PSNs.
+func attributes(connect scenarios.Connect, route Route, side scenarios.Side) (ibv.QPAttr, error) {
+	set, own, peer := connect.For(side), *route.Of(side), *route.Of(side.Other())
+	attr := ibv.QPAttr{
+		Port: own.Port.Number, QKey: valueOr(set.QKey, defaultQKey),
+		Address: ibv.Address{
+			Port: own.Port.Number, LID: peer.Port.LID, SL: uint8(valueOr(set.SL, 0)), GID: peer.GID.GID, SourceGID: own.GID.Index,
+			HopLimit: uint8(valueOr(set.HopLimit, defaultHopLimit)), TrafficClass: uint8(valueOr(set.TrafficClass, 0)),
+			FlowLabel: uint32(valueOr(set.FlowLabel, 0)),
+			Global: own.Port.LinkLayer == ibv.Ethernet || own.Port.NeedsGRH || peer.Port.NeedsGRH || own.GIDAsked || peer.GIDAsked ||
+				!samePrefix(own, peer) || valueOr(set.TrafficClass, 0) != 0 || valueOr(set.FlowLabel, 0) != 0,
+		},
+		PathMTU:         int(valueOr(set.MTU, scenarios.Bytes(min(own.Port.ActiveMTU, peer.Port.ActiveMTU)))),
+		Timeout:         uint8(valueOr(set.Timeout, defaultTimeout)),
+		RetryCount:      uint8(valueOr(set.RetryCount, defaultRetryCount)),
+		RNRRetry:        uint8(valueOr(set.RNRRetry, endlessRNRRetry)),
+		MinRNRTimer:     uint8(valueOr(set.MinRNRTimer, defaultMinRNRTimer)),
+		MaxRdAtomic:     uint8(valueOr(set.MaxRdAtomic, min(defaultReadDepth, own.Device.MaxReadsOut, peer.Device.MaxReadsIn))),
+		MaxDestRdAtomic: uint8(valueOr(set.MaxDestRdAtomic, min(defaultReadDepth, own.Device.MaxReadsIn))),
+	}
+	// A side that leaves its depth alone takes as many reads as the peer was told to send.
+	if asked := connect.For(side.Other()).MaxRdAtomic; set.MaxDestRdAtomic == nil && asked != nil {
+		attr.MaxDestRdAtomic = uint8(min(max(*asked, defaultReadDepth), own.Device.MaxReadsIn))
+	}
+	if granted := connect.For(side.Other()).MaxDestRdAtomic; set.MaxRdAtomic == nil && granted != nil && *granted > 0 {
+		attr.MaxRdAtomic = min(attr.MaxRdAtomic, uint8(*granted))
+	}
+	switch connect.Transport {
+	case scenarios.UD:
+	case scenarios.UC:
+		attr.Access = ibv.AccessRemoteWrite
+	default:
+		if attr.Access = ibv.AccessRemoteWrite | ibv.AccessRemoteRead; own.Device.Atomics {
+			attr.Access |= ibv.AccessRemoteAtomic
+		}
+	}
+	var err error
+	attr.PKeyIndex, err = pkeyIndex(own, peer, set.PKey)
+	return attr, err
+}
+
+func partition(key uint16) uint16 { return key &^ ibv.PKeyFullMember }
+
+// pkeyIndex finds the key that was asked for, whatever its membership bit, or else a partition that lets the two
+// ports talk: the default one if it does, and otherwise the lowest. Both sides then come to the same one.
+func pkeyIndex(own, peer Choice, asked *int) (int, error) {
+	const defaultPartition = 0x7fff
+	keys := slices.Clone(own.Port.PKeys)
+	slices.SortStableFunc(keys, func(x, y ibv.PKeyEntry) int {
+		order := func(e ibv.PKeyEntry) int {
+			return int(partition(e.Key)%defaultPartition)*2 - int(e.Key/ibv.PKeyFullMember)
+		}
+		return order(x) - order(y)
+	})
+	found := slices.IndexFunc(keys, func(mine ibv.PKeyEntry) bool {
+		if asked != nil {
+			return partition(mine.Key) == partition(uint16(*asked))
+		}
+		return slices.ContainsFunc(peer.Port.PKeys, func(theirs ibv.PKeyEntry) bool {
+			return partition(theirs.Key) == partition(mine.Key) && (theirs.Key|mine.Key)&ibv.PKeyFullMember != 0
+		})
+	})
+	switch {
+	case found >= 0:
+		return keys[found].Index, nil
+	case asked != nil:
+		return 0, &NoPorts{Cause: results.CausePKeyMismatch, Reason: fmt.Sprintf("P_Key %#04x is not in the table of %s port %d",
+			*asked, own.Device.Name, own.Port.Number)}
+	case len(keys) > 0:
+		return keys[0].Index, nil // The traffic will fail, and show how.
+	default:
+		return 0, nil
+	}
+}
+
+// WithPSNs returns the attributes with each side's first PSN: the scenario's, or one drawn from random.
+func (l *Link) WithPSNs(random *rand.Rand) results.Pair[ibv.QPAttr] {
+	const psns = 1 << 24
+	attrs := results.Pair[ibv.QPAttr]{A: l.Specs.A.Attr, B: l.Specs.B.Attr}
+	for _, side := range results.Sides() {
+		psn := uint32(valueOr(l.Connect.For(side).PSN, random.IntN(psns)))
+		attrs.Of(side).SendPSN, attrs.Of(side.Other()).ReceivePSN = psn, psn
+	}
+	return attrs
+}
+
+func ackTimeout(exponent uint8) time.Duration { return 4096 * time.Nanosecond << exponent }
+
+// Nominal is when the timers say that a request with no answer should fail, or 0 for never.
+func Nominal(attr ibv.QPAttr) time.Duration {
+	if attr.Timeout == 0 {
+		return 0
+	}
+	return ackTimeout(attr.Timeout) * time.Duration(attr.RetryCount+1)
+}
+
+// stallAfter is twice the time to RETRY_EXC on an adapter that stretches short timeouts, plus what RNR retries
+// may take at the longest timer.
+func stallAfter(own, peer ibv.QPAttr) time.Duration {
+	const longestRNRTimer = 656 * time.Millisecond
+	stall := 2 * ackTimeout(max(own.Timeout, defaultTimeout)) * time.Duration(own.RetryCount+1)
+	if peer.MinRNRTimer == 0 || peer.MinRNRTimer > 24 {
+		stall += longestRNRTimer * time.Duration(own.RNRRetry+1)
+	}
+	return stall
+}
