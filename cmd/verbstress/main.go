@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"verbstress/internal/exit"
+	"verbstress/runner"
 )
 
 // subcommands holds a constructor from each subcommand's file.
@@ -17,6 +18,7 @@ var subcommands []func() *cobra.Command
 
 func main() {
 	os.Args = asStockPingpong(os.Args)
+	runner.RunChild()
 	root := &cobra.Command{
 		Use:           "verbstress",
 		Short:         "Stress RDMA verbs, reproduce failures and say why they happened",

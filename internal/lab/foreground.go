@@ -32,6 +32,9 @@ func Exec(ctx context.Context, config Config, args []string) (err error) {
 			err = closeErr
 		}
 	}()
+	if err := StartAgents(ctx, l.nodes[1:], c.Env...); err != nil {
+		return err
+	}
 	c.Env = append(c.Env, l.tokenVariable())
 	err = foreground(func() (*Process, error) { return l.nodes[0].Start(ctx, c) })
 	if errors.Is(err, wire.ErrGuestGone) {

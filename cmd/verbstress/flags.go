@@ -1,0 +1,105 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"verbstress/internal/exit"
+	"verbstress/results"
+	"verbstress/runner"
+)
+
+const tokenVariable = "VERBSTRESS_TOKEN"
+
+// tokenFlag is the shared secret, which never stands on a command line.
+type tokenFlag struct{ file string }
+
+func (f *tokenFlag) add(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.file, "token-file", "", "read the shared secret from `FILE`, in place of $"+tokenVariable)
+}
+
+// read is empty if no token was given.
+func (f *tokenFlag) read() (string, error) {
+	if f.file == "" {
+		return strings.TrimSpace(os.Getenv(tokenVariable)), nil
+	}
+	saved, err := os.ReadFile(f.file)
+	if err == nil {
+		saved, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
+	}
+	token := strings.TrimSpace(string(saved))
+	if err == nil && token == "" {
+		err = fmt.Errorf("%s holds no token", f.file)
+	}
+	return token, exit.Usage(err)
+}
+
+// require is read, for a command that cannot do without.
+func (f *tokenFlag) require() (string, error) {
+	token, err := f.read()
+	if err == nil && token == "" {
+		err = exit.Usagef("no token: set %s to what `verbstress serve` printed, or use --token-file", tokenVariable)
+	}
+	return token, err
+}
+
+// whereFlags say which nodes and ports a command uses.
+type whereFlags struct {
+	cmd        *cobra.Command
+	peer       string
+	token      tokenFlag
+	inLab      bool
+	lab        runner.Lab
+	ports      results.Pair[runner.Ports]
+	gidIndexes results.Pair[int]
+}
+
+func (f *whereFlags) add(cmd *cobra.Command) {
+	f.cmd = cmd
+	flags := cmd.Flags()
+	flags.StringVar(&f.peer, "peer", "", "side b is the agent at `HOST[:PORT]`; without this or --lab, both sides are this host")
+	f.token.add(cmd)
+	flags.BoolVar(&f.inLab, "lab", false, "run between QEMU guests on soft-RoCE")
+	flags.StringVar(&f.lab.Kernel, "kernel", "", "the lab's kernel: a series such as 6.1, a package file or a build tree")
+	flags.StringVar(&f.lab.Pcap, "pcap", "", "save the lab's frames in `FILE`, for Wireshark")
+	flags.IntVar(&f.lab.CPUs, "cpus", 1, "processors of each lab guest")
+	cmd.MarkFlagsMutuallyExclusive("peer", "lab")
+
+	flags.StringSliceVarP(&f.ports.A.Devices, "device", "d", nil, "this side's device, or a list to choose from")
+	flags.IntVarP(&f.ports.A.Port, "ib-port", "i", 0, "this side's port number")
+	flags.IntVarP(&f.gidIndexes.A, "gid-index", "g", 0, "this side's GID index; left out, a routable RoCE v2 GID is chosen")
+	flags.StringSliceVar(&f.ports.B.Devices, "peer-device", nil, "the peer's device, or a list to choose from")
+	flags.IntVar(&f.ports.B.Port, "peer-ib-port", 0, "the peer's port number")
+	flags.IntVar(&f.gidIndexes.B, "peer-gid-index", 0, "the peer's GID index")
+}
+
+// options checks the flags, and fills in the nodes and ports.
+func (f *whereFlags) options() (options runner.Options, err error) {
+	given := f.cmd.Flags().Changed
+	options = runner.Options{Peer: f.peer, Ports: f.ports, Log: f.cmd.ErrOrStderr()}
+	if given("gid-index") {
+		options.Ports.A.GIDIndex = &f.gidIndexes.A
+	}
+	if given("peer-gid-index") {
+		options.Ports.B.GIDIndex = &f.gidIndexes.B
+	}
+	switch {
+	case min(f.ports.A.Port, f.ports.B.Port, f.gidIndexes.A, f.gidIndexes.B) < 0 || max(f.ports.A.Port, f.ports.B.Port, f.gidIndexes.A, f.gidIndexes.B) > 255:
+		return options, exit.Usage(errors.New("port numbers and GID indexes go up to 255"))
+	case given("peer") && f.peer == "":
+		return options, exit.Usage(errors.New("--peer is empty"))
+	case f.inLab:
+		options.Lab = &f.lab
+	case given("kernel") || given("pcap") || given("cpus"):
+		return options, exit.Usage(errors.New("--kernel, --pcap and --cpus need --lab"))
+	case f.peer != "":
+		options.Token, err = f.token.require()
+	}
+	return options, err
+}

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"verbstress/internal/exit"
+	"verbstress/internal/report"
+	"verbstress/results"
+	"verbstress/runner"
+	"verbstress/scenarios"
+)
+
+func init() { subcommands = append(subcommands, newRunCommand) }
+
+type runFlags struct {
+	where            whereFlags
+	set              []string
+	out, rails       string
+	seed             uint64
+	keep             int
+	json, verbose    bool
+	journal          bool
+	hostFaults, risk bool
+}
+
+func newRunCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run [NAME|SUITE|FILE ...]",
+		Short: "Run scenarios; with no name, the smoke suite",
+		Long: `Run steps two sides through each case, saves what both saw in a new folder, and reports on it.
+The first Ctrl-C stops cleanly and keeps the results.`,
+		Example: `  verbstress run --lab
+  verbstress run --peer node2 size-sweep churn
+  verbstress run --peer node2 bandwidth -d mlx5_1 --set size=1M --set traffic_class=106
+  verbstress run --lab --kernel 6.1 faults --json`,
+		RunE: f.run,
+	}
+	f.where.add(cmd)
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.set, "set", nil, "set a parameter or pin a matrix axis, as `KEY=VALUE`")
+	flags.StringVar(&f.rails, "rails", "", "pair the ports of multi-port nodes: same or all")
+	flags.StringVar(&f.out, "out", runner.DefaultOut, "make the run's folder in `DIR`")
+	flags.IntVar(&f.keep, "keep", 0, "keep only the newest `N` runs in --out")
+	flags.Uint64Var(&f.seed, "seed", 0, "the seed of payloads, PSNs and mixes; random if left out")
+	flags.BoolVar(&f.json, "json", false, "print the results as JSON")
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "give all the evidence, for reproduced failures too")
+	flags.BoolVar(&f.journal, "journal", false, "sync each control call's name to disk before making it")
+	flags.BoolVar(&f.hostFaults, "allow-host-faults", false, "let scenarios change this host's links, addresses and filters")
+	flags.BoolVar(&f.risk, "allow-disruptive", false, "run scenarios that may wedge a node or hurt its other users")
+	return cmd
+}
+
+func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+	cases, err := expand(args, f.set)
+	if err != nil {
+		return exit.Usage(err)
+	}
+	options, err := f.options(cmd, cases)
+	if err != nil {
+		return err
+	}
+	ctx, stop := untilSignal(cmd.Context())
+	defer stop()
+	progress := report.NewProgress(cmd.ErrOrStderr(), len(cases))
+	options.Observe = progress.Entry
+	dir, err := runner.Run(ctx, cases, options)
+	progress.Close()
+	return f.conclude(cmd, dir, err)
+}
+
+func expand(names, set []string) ([]scenarios.Case, error) {
+	settings, err := scenarios.ParseSettings(set)
+	if err != nil {
+		return nil, err
+	}
+	selected, err := scenarios.Select(names)
+	if err != nil {
+		return nil, err
+	}
+	return scenarios.Expand(selected, settings)
+}
+
+func (f *runFlags) options(cmd *cobra.Command, cases []scenarios.Case) (runner.Options, error) {
+	options, err := f.where.options()
+	options.Rails, options.Out, options.Seed, options.Journal = f.rails, f.out, f.seed, f.journal
+	options.AllowHostFaults, options.AllowDisruptive = f.hostFaults, f.risk
+	if !cmd.Flags().Changed("seed") {
+		options.Seed = uint64(rand.Uint32())
+	}
+	harmless := slices.ContainsFunc(cases, func(c scenarios.Case) bool { return c.Risk != scenarios.RiskDisruptive })
+	switch {
+	case err != nil:
+	case !slices.Contains([]string{"", "same", "all"}, f.rails):
+		err = exit.Usagef("--rails is same or all, not %q", f.rails)
+	case cmd.Flags().Changed("keep") && f.keep < 1:
+		err = exit.Usagef("--keep must be at least 1")
+	case len(cases) > 0 && !harmless && !f.risk && options.Lab == nil:
+		err = exit.Usagef("%s may wedge a node or hurt its other users: add --allow-disruptive, or run it with --lab", cases[0].Name)
+	}
+	return options, err
+}
+
+// conclude reports on whatever was saved. A failed case outranks an error that cut the run short.
+func (f *runFlags) conclude(cmd *cobra.Command, dir string, runErr error) error {
+	if dir == "" {
+		return runErr
+	}
+	format := "text"
+	if f.json {
+		format = "json"
+	}
+	verdict := report.WriteDir(cmd.OutOrStdout(), dir, format, f.verbose)
+	if f.keep > 0 {
+		runErr = errors.Join(runErr, results.Prune(f.out, f.keep))
+	}
+	if runErr != nil && errors.Is(verdict, exit.Failed) {
+		cmd.PrintErrln("verbstress:", runErr)
+		return verdict
+	}
+	return cmp.Or(runErr, verdict)
+}

@@ -1,0 +1,64 @@
+package runner
+
+import (
+	"io"
+
+	"verbstress/internal/lab"
+	"verbstress/results"
+	"verbstress/runner/plan"
+	"verbstress/runner/site"
+)
+
+// Options say where and how to run. The zero value runs on this host alone, and saves in verbstress-runs.
+type Options struct {
+	// Peer is side b's agent, as HOST or HOST:PORT, and Token its secret. Side a is this host.
+	Peer, Token string
+	// Lab, if set, runs between two guests in place of this host and a peer.
+	Lab *Lab
+
+	Ports results.Pair[Ports]
+	// Rails is "same" or "all" to run every case on several pairs of ports.
+	Rails string
+	Seed  uint64
+	// Out is where the run's folder is made.
+	Out string
+
+	// AllowHostFaults lets faults change this host, and AllowDisruptive lets scenarios so marked run. The lab allows both.
+	AllowHostFaults, AllowDisruptive bool
+	// Journal has every case sync each control call's name to disk before the call is made.
+	Journal bool
+
+	// Observe, if set, sees each entry of the record once it is saved.
+	Observe func(results.Entry)
+	// Log takes what the lab and this host's agent have to say.
+	Log io.Writer
+}
+
+// Lab describes the guests.
+type Lab struct {
+	// Kernel is a series such as 6.1, a package file or a build tree. The default is the newest series.
+	Kernel string
+	// Pcap names a file for the fabric's frames.
+	Pcap string
+	// CPUs is per guest.
+	CPUs int
+}
+
+// Ports narrows the ports that a side may use. What is left out is chosen to suit the other side.
+type Ports struct {
+	Devices  []string
+	Port     int
+	GIDIndex *int
+}
+
+func (o Options) wants() results.Pair[plan.Want] {
+	return results.Pair[plan.Want]{A: plan.Want(o.Ports.A), B: plan.Want(o.Ports.B)}
+}
+
+func (o Options) where(labPorts int) site.Where {
+	where := site.Where{Peer: o.Peer, Token: o.Token, AllowHostFaults: o.AllowHostFaults, Log: o.Log}
+	if o.Lab != nil {
+		where.Lab = &lab.Config{Kernel: o.Lab.Kernel, Pcap: o.Lab.Pcap, CPUs: o.Lab.CPUs, Ports: labPorts, Log: o.Log}
+	}
+	return where
+}

@@ -1,0 +1,72 @@
+// Package recording numbers the cases of a run and writes them to its folder.
+package recording
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"verbstress/internal/version"
+	"verbstress/results"
+	"verbstress/runner/pair"
+)
+
+// Recording is a run's record while it is being written. Any number of cases may be under way.
+type Recording struct {
+	writer  *results.Writer
+	observe func(results.Entry)
+
+	mu    sync.Mutex
+	cases int
+}
+
+// Start makes a run folder in parent. Observe, if set, sees each entry once it is saved.
+func Start(parent string, header results.Header, observe func(results.Entry)) (*Recording, error) {
+	header.Version, header.Started = version.Commit(), time.Now().UTC()
+	writer, err := results.Create(parent, header)
+	if err != nil {
+		return nil, err
+	}
+	if observe == nil {
+		observe = func(results.Entry) {}
+	}
+	return &Recording{writer: writer, observe: observe}, nil
+}
+
+// Dir is the run folder.
+func (r *Recording) Dir() string { return r.writer.Dir() }
+
+// Case returns the recorder for one more case.
+func (r *Recording) Case() pair.Recorder {
+	number := 0
+	return func(entry results.Entry) error {
+		if entry.Begin != nil {
+			// Cases must begin in the order of their numbers.
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.cases++
+			number = r.cases
+		}
+		if entry.Node == nil {
+			entry.Case = number
+		}
+		return r.append(entry)
+	}
+}
+
+func (r *Recording) append(entry results.Entry) error {
+	err := r.writer.Append(entry)
+	if err == nil {
+		r.observe(entry)
+	}
+	return err
+}
+
+// Finish closes the record. Stopped, if set, is why the run is incomplete.
+func (r *Recording) Finish(stopped error) error {
+	finish := results.Finish{Time: time.Now().UTC()}
+	if stopped != nil {
+		finish.Stopped = stopped.Error()
+	}
+	return errors.Join(r.append(results.Entry{Finish: &finish}), r.writer.Close())
+}

@@ -1,0 +1,84 @@
+// Package site reaches the nodes that a command works on: this host, a peer, or the guests of a lab.
+package site
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"verbstress/internal/lab"
+	"verbstress/results"
+	"verbstress/runner/pair"
+)
+
+// Where says which two nodes to use. With neither Peer nor Lab, both sides are this host.
+type Where struct {
+	// Peer is HOST or HOST:PORT, and Token its agent's secret.
+	Peer, Token string
+	Lab         *lab.Config
+	// AllowHostFaults lets faults change this host. A peer's agent has its own flag, and the lab allows them.
+	AllowHostFaults bool
+	// Log takes what the lab and this host's agent have to say.
+	Log io.Writer
+}
+
+// Site is two open nodes, and whatever had to be started for them.
+type Site struct {
+	pair.Pair
+	// Lab is nil outside the lab.
+	Lab     *lab.Lab
+	closers []func() error
+}
+
+// Open connects to both nodes. The caller closes the site.
+func Open(ctx context.Context, where Where) (_ *Site, err error) {
+	s := &Site{}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Close())
+		}
+	}()
+	var dialers results.Pair[pair.Dialer]
+	if where.Lab != nil {
+		if s.Lab, err = StartLab(ctx, *where.Lab); err != nil {
+			return nil, err
+		}
+		s.closers, s.Fabric = append(s.closers, s.Lab.Close), LabFabric(s.Lab)
+		guests := s.Lab.Nodes()
+		dialers.A, dialers.B = Guest(s.Lab, guests[0]), Guest(s.Lab, guests[min(1, len(guests)-1)])
+	} else {
+		local := NewLocal(where.AllowHostFaults, where.Log)
+		s.closers = append(s.closers, local.Wait)
+		if dialers.A, dialers.B = local.Dial, local.Dial; where.Peer != "" {
+			dialers.B = Remote(where.Peer, where.Token)
+		}
+	}
+	return s, s.openNodes(ctx, dialers)
+}
+
+func (s *Site) openNodes(ctx context.Context, dialers results.Pair[pair.Dialer]) error {
+	var errs results.Pair[error]
+	opened := make(chan struct{})
+	go func() {
+		defer close(opened)
+		s.Nodes.B, errs.B = pair.Open(ctx, dialers.B)
+	}()
+	s.Nodes.A, errs.A = pair.Open(ctx, dialers.A)
+	<-opened
+	for _, side := range results.Sides() {
+		if *errs.Of(side) == nil {
+			s.closers = append(s.closers, (*s.Nodes.Of(side)).Close)
+		}
+	}
+	return errors.Join(errs.A, errs.B)
+}
+
+// Close ends the sessions, and waits until this host's agent has let go and any lab has ended.
+func (s *Site) Close() (err error) {
+	for _, closer := range slices.Backward(s.closers) {
+		err = errors.Join(err, closer())
+	}
+	s.closers = nil
+	return err
+}
