@@ -163,8 +163,8 @@ func (q *inquiry) slowPorts() {
 		}
 		q.suspects = append(q.suspects, Suspect{
 			Kind: SlowPort, Port: port, Cases: f.cases,
-			Summary:  fmt.Sprintf("%s is slow beside its peers, in %d of %d tests", port, f.tests, tried),
-			Evidence: []string{fmt.Sprintf("in %s, %s that of the other pairs", worst.name, figure)},
+			Summary:  fmt.Sprintf("%s is slow beside its peers", port),
+			Evidence: []string{fmt.Sprintf("in %s, %s that of the other pairs", worst.name, figure), fmt.Sprintf("tests in which it is slow: %d of %d", f.tests, tried)},
 		})
 	}
 }

@@ -18,28 +18,36 @@ import (
 //go:embed web
 var web embed.FS
 
-// A page tells of the first cases that went wrong, and after those only of the first few of each kind.
+// A page tells of only a few like cases of each node, so that one bad node does not crowd out the rest.
 const (
-	firstAccounts = 50
-	fewOfAKind    = 3
-	mostAccounts  = 300
+	fewOfAKind   = 10
+	mostAccounts = 300
 )
+
+type nodeKind struct {
+	node string
+	kind groupKey
+}
 
 // accounts keeps some of many cases.
 type accounts struct {
 	kept  []numbered
-	kinds map[groupKey]int
+	kinds map[nodeKind]int
 	// Omitted counts the others.
 	Omitted int
 }
 
 func (a *accounts) add(number int, c *results.Case) {
-	key := groupKey{c.Scenario, c.Headline(), c.Verdict, c.Cause}
-	if len(a.kept) >= mostAccounts || len(a.kept) >= firstAccounts && a.kinds[key] >= fewOfAKind {
+	kind := groupKey{c.Scenario, c.Headline(), c.Verdict, c.Cause}
+	if c.Verdict == results.VerdictError {
+		kind = groupKey{verdict: c.Verdict}
+	}
+	first, second := nodeKind{c.Nodes.A, kind}, nodeKind{c.Nodes.B, kind}
+	if len(a.kept) >= mostAccounts || max(a.kinds[first], a.kinds[second]) >= fewOfAKind {
 		a.Omitted++
 		return
 	}
-	a.kinds[key]++
+	a.kinds[first], a.kinds[second] = a.kinds[first]+1, a.kinds[second]+1
 	a.kept = append(a.kept, numbered{number, c})
 }
 
@@ -53,7 +61,7 @@ type htmlReport struct {
 
 func newHTMLReport() *htmlReport {
 	return &htmlReport{
-		wrong: accounts{kinds: map[groupKey]int{}}, reproduced: accounts{kinds: map[groupKey]int{}},
+		wrong: accounts{kinds: map[nodeKind]int{}}, reproduced: accounts{kinds: map[nodeKind]int{}},
 		curves: curves{}, heat: heatMap{nodes: map[string]uint16{}, pairs: map[uint32]pairCases{}},
 	}
 }
@@ -89,6 +97,9 @@ type accountList struct {
 
 func (a *accounts) list(title string, run results.Header) accountList {
 	list := accountList{Title: title, Omitted: a.Omitted, Lab: run.Lab}
+	slices.SortStableFunc(a.kept, func(x, y numbered) int {
+		return slices.Index(verdicts[:], x.Verdict) - slices.Index(verdicts[:], y.Verdict)
+	})
 	for _, c := range a.kept {
 		list.Accounts = append(list.Accounts, account{
 			Case: c.Case, Number: c.number, Between: portPair(c.Case), Repeat: shellLine(repeatCommand(c.Case, run)),

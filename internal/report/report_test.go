@@ -139,6 +139,10 @@ func TestEveryFormatTellsOfAFleet(t *testing.T) {
 		"case": "1", "node_b": "node2", "port_b": "1", "verdict": "fail", "messages": "1000", "failure": "IBV_WC_RETRY_EXC_ERR", "cause": "unknown", "reason": "",
 	})
 
+	page := render(t, dir, "html", false)
+	assert.Contains(t, page, `data-a="node7" data-b="node9"`, "the lone pair, after all of node2's failures")
+	assert.Contains(t, page, "And 1 more")
+
 	metrics := render(t, dir, "prometheus", false)
 	lint(t, metrics)
 	assert.Subset(t, strings.Split(metrics, "\n"), []string{
