@@ -14,14 +14,16 @@ import (
 // jsonReport writes one object: the run's fields, then a line for each case.
 type jsonReport struct {
 	cases     spool
+	line      bytes.Buffer
 	separator string
 	err       error
 }
 
 func (r *jsonReport) add(_ int, c *results.Case) {
-	line, err := json.Marshal(c)
-	r.err = cmp.Or(r.err, err)
-	fmt.Fprintf(&r.cases, "%s\n    %s", r.separator, line)
+	r.line.Reset()
+	r.line.WriteString(r.separator + "\n    ")
+	r.err = cmp.Or(r.err, json.NewEncoder(&r.line).Encode(c))
+	_, _ = r.cases.Write(bytes.TrimSuffix(r.line.Bytes(), []byte("\n"))) // A spool takes any write.
 	r.separator = ","
 }
 

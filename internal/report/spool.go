@@ -2,21 +2,24 @@ package report
 
 import (
 	"bytes"
-	"compress/flate"
 	"io"
+
+	"github.com/klauspost/compress/zstd"
 )
 
 // A spool holds the body of a report until its head is known. It compresses, since cases are much alike,
 // and stays in memory, since a full disk may be what ended the run. The zero value is empty.
 type spool struct {
 	packed bytes.Buffer
-	packer *flate.Writer
+	packer *zstd.Encoder
 }
+
+const window = 128 << 10
 
 // Write never fails.
 func (s *spool) Write(data []byte) (int, error) {
 	if s.packer == nil {
-		s.packer, _ = flate.NewWriter(&s.packed, flate.BestSpeed) // Fails only for an unknown level.
+		s.packer, _ = zstd.NewWriter(&s.packed, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(window)) // Fails only for a bad option.
 	}
 	return s.packer.Write(data)
 }
@@ -29,6 +32,11 @@ func (s *spool) drain(w io.Writer) error {
 	if err := s.packer.Close(); err != nil {
 		return err
 	}
-	_, err := io.Copy(w, flate.NewReader(&s.packed))
+	unpacker, err := zstd.NewReader(bytes.NewReader(s.packed.Bytes()))
+	if err != nil {
+		return err
+	}
+	defer unpacker.Close()
+	_, err = unpacker.WriteTo(w)
 	return err
 }
