@@ -168,11 +168,12 @@ func requestLines(requests []results.Request) []string {
 
 // churned tells a case that made connection after connection.
 func churned(c *results.Case) bool {
-	return c.QPNumbers.A != nil && slices.ContainsFunc(c.Traffic, func(t results.StepResult) bool { return t.Runs > 1 }) &&
-		c.Calls.A["ibv_destroy_qp"].Count > 1 && c.QPNumbers.A.Count >= leastChurn
+	repeated := slices.ContainsFunc(c.Traffic, func(t results.StepResult) bool { return t.Runs > 1 })
+	return repeated && c.Calls.A["ibv_create_cq"].Count >= leastChurn
 }
 
-const leastChurn = 8
+// leastChurn is how often a verb is called before it counts as part of a cycle. Each connect creates a CQ.
+const leastChurn = 4
 
 // churn gives the QP numbers that a case went through, and how long each verb took.
 func churn(c *results.Case) []section {
@@ -185,10 +186,13 @@ func churn(c *results.Case) []section {
 	both := map[string]results.Percentiles{}
 	maps.Copy(both, c.Calls.A)
 	maps.Copy(both, c.Calls.B)
-	const layout = "%-22s %7v %8s %8s %8s %8s %8s"
+	const layout = "%-24s %7v %8s %8s %8s %8s %8s"
 	verbs := []string{fmt.Sprintf(layout, "", "calls", "a p50", "a p99", "b p50", "b p99", "max")}
 	for _, name := range slices.Sorted(maps.Keys(both)) {
 		a, b := c.Calls.A[name], c.Calls.B[name]
+		if max(a.Count, b.Count) < leastChurn {
+			continue
+		}
 		verbs = append(verbs, fmt.Sprintf(layout, name, max(a.Count, b.Count),
 			when(a.Count > 0, nanoseconds(a.P50)), when(a.Count > 0, nanoseconds(a.P99)),
 			when(b.Count > 0, nanoseconds(b.P50)), when(b.Count > 0, nanoseconds(b.P99)), nanoseconds(max(a.Max, b.Max))))

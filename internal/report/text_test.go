@@ -50,7 +50,7 @@ func churning() *runtest.Case {
 	for qpn := range uint32(40) {
 		c.Outcome.QPNumbers.A.Add(0x11 + qpn + qpn/30*0x100)
 	}
-	timed := map[string]results.Percentiles{"ibv_destroy_qp": {Count: 40, P50: 412_000, P99: 1_900_000, Max: 2_000_000}}
+	timed := map[string]results.Percentiles{"ibv_create_cq": {Count: 40, P50: 412_000, P99: 1_900_000, Max: 2_000_000}, "ibv_open_device": {Count: 1}}
 	c.Outcome.Calls = results.Pair[map[string]results.Percentiles]{A: timed, B: timed}
 	return c
 }

@@ -155,7 +155,7 @@ func spelledOut(c *results.Case, o *results.Observation) []string {
 	return []string{
 		joinSome(": ", named(o), meaning(o)),
 		joinSome(", ", "on "+sideName(c, o.Side), when(o.Step != "", "step "+o.Step), particulars(o),
-			when(o.QPsDestroyed > 0, "after "+plural(o.QPsDestroyed, "QP")+" destroyed")),
+			when(o.QPsDestroyed > 0 && (o.Kind == scenarios.KindPoll || c.Verdict == results.VerdictFail), "after "+plural(o.QPsDestroyed, "QP")+" destroyed")),
 		joinSome("; ", when(o.After > 0, duration(o.After)+" after the last progress"), when(o.Nominal > 0, "nominal "+duration(o.Nominal))),
 		o.Detail,
 	}
