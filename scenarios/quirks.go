@@ -40,6 +40,9 @@ func Quirks(name, provider, kernelRelease string) []Quirk {
 	return matchQuirks(quirkTable(), name, provider, kernelRelease)
 }
 
+// otherProvider stands for any provider that has no row of a name.
+const otherProvider = "other"
+
 func matchQuirks(table []Quirk, name, provider, release string) []Quirk {
 	inSeries := func(series string) bool {
 		rest, ok := strings.CutPrefix(release, series)
@@ -53,8 +56,12 @@ func matchQuirks(table []Quirk, name, provider, release string) []Quirk {
 			rows = append(rows, row)
 		}
 	}
+	if len(rows) == 0 && provider != otherProvider {
+		return matchQuirks(table, name, otherProvider, release)
+	}
+	// On a kernel that was never measured, any known outcome will do, and nothing is skipped.
 	return slices.DeleteFunc(rows, func(row Quirk) bool {
-		return known && len(row.Kernels) > 0 && !slices.ContainsFunc(row.Kernels, inSeries)
+		return (known || row.Skip) && len(row.Kernels) > 0 && !slices.ContainsFunc(row.Kernels, inSeries)
 	})
 }
 

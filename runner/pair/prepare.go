@@ -27,9 +27,16 @@ func (x *execution) prepare() error {
 		return err
 	}
 	expectsWarning := false
+	var skip error
 	scenarios.Walk(x.scenario.Steps, func(step *scenarios.Step) {
-		expectsWarning = expectsWarning || step.Expect != nil && step.Expect.Kernel != ""
+		if step.Expect != nil {
+			expectsWarning = expectsWarning || step.Expect.Kernel != ""
+			skip = worse(skip, x.applyQuirks(&results.Check{Expect: *step.Expect}))
+		}
 	})
+	if skip != nil {
+		return skip
+	}
 	return x.both(func(side scenarios.Side) error {
 		_, err := ask(x, at, side, protocol.Mark, protocol.MarkRequest{PortName: portName(*x.route.Of(side)), RearmWarnings: expectsWarning})
 		x.sides.Of(side).marked = err == nil

@@ -6,7 +6,9 @@ params:
   srq: false
   size: 64
   iters: 100
+  qps: 1
+  wait: adaptive
 steps:
-  - connect: {transport: $transport, srq: $srq}
-  - traffic: {op: send, pattern: pingpong, size: $size, iters: $iters}
+  - connect: {transport: $transport, srq: $srq, qps: $qps}
+  - traffic: {op: send, pattern: pingpong, size: $size, iters: $iters, wait: $wait}
   - disconnect: {}
