@@ -1,6 +1,7 @@
 package results
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -114,6 +115,9 @@ func (r *reader) take(e Entry) error {
 		r.run.Nodes = append(r.run.Nodes, *e.Node)
 	case e.Finish != nil:
 		r.run.Complete, r.run.Stopped, r.run.Finished = e.Finish.Stopped == "", e.Finish.Stopped, e.Finish.Time
+		r.run.Planned = cmp.Or(e.Finish.Planned, r.run.Planned)
+	case e.Begin != nil && r.open[e.Case] != nil:
+		r.open[e.Case] = &CaseRecord{Begin: *e.Begin}
 	case e.Begin != nil && e.Case == r.begun+1:
 		r.begun++
 		r.open[e.Case] = &CaseRecord{Begin: *e.Begin}

@@ -55,16 +55,20 @@ type Header struct {
 	Lab     bool      `json:"lab,omitempty"`
 	// Planned is how many cases the run set out to do.
 	Planned int `json:"planned"`
+	// Plan is a digest of a fleet run's hosts, cases and schedule. Only the same plan may resume the run.
+	Plan string `json:"plan,omitempty"`
 }
 
-// Finish closes a record.
+// Finish closes a record. A run that was resumed may have several, and the last one counts.
 type Finish struct {
 	Time time.Time `json:"time"`
 	// Stopped says why the run ended before its last case did.
 	Stopped string `json:"stopped,omitempty"`
+	// Planned, if set, takes the place of the header's, which could only be an upper bound.
+	Planned int `json:"planned,omitempty"`
 }
 
-// Begin opens a case.
+// Begin opens a case. A second one for a case that is still open starts it afresh.
 type Begin struct {
 	Time     time.Time      `json:"time"`
 	Scenario scenarios.Case `json:"scenario"`
@@ -72,6 +76,13 @@ type Begin struct {
 	Nodes    Pair[string]   `json:"nodes"`
 	// Uncertainty is how far the two sides' aligned clocks may disagree.
 	Uncertainty time.Duration `json:"clock_uncertainty_ns"`
+	Slot        Slot          `json:"slot,omitzero"`
+}
+
+// Slot is a case's place in a fleet's schedule: which meeting of two nodes, from 1, and which of their cases, from 0.
+type Slot struct {
+	Meeting int `json:"meeting"`
+	Turn    int `json:"turn"`
 }
 
 // Staged is a fault that was put in place.

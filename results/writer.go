@@ -54,7 +54,7 @@ func Create(parent string, header Header) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.file, err = os.OpenFile(filepath.Join(w.dir, recordName), os.O_WRONLY|os.O_APPEND, 0)
+	w.file, err = openAlone(w.dir)
 	return w, err
 }
 

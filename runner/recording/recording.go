@@ -27,20 +27,27 @@ func Start(parent string, header results.Header, observe func(results.Entry)) (*
 	if err != nil {
 		return nil, err
 	}
+	return Continue(writer, 0, observe), nil
+}
+
+// Continue takes over a record that holds so many cases.
+func Continue(writer *results.Writer, cases int, observe func(results.Entry)) *Recording {
 	if observe == nil {
 		observe = func(results.Entry) {}
 	}
-	return &Recording{writer: writer, observe: observe}, nil
+	return &Recording{writer: writer, observe: observe, cases: cases}
 }
 
 // Dir is the run folder.
 func (r *Recording) Dir() string { return r.writer.Dir() }
 
 // Case returns the recorder for one more case.
-func (r *Recording) Case() pair.Recorder {
-	number := 0
+func (r *Recording) Case() pair.Recorder { return r.Again(0) }
+
+// Again returns the recorder for a new try at a case that was cut short, or for a new case if number is 0.
+func (r *Recording) Again(number int) pair.Recorder {
 	return func(entry results.Entry) error {
-		if entry.Begin != nil {
+		if entry.Begin != nil && number == 0 {
 			// Cases must begin in the order of their numbers.
 			r.mu.Lock()
 			defer r.mu.Unlock()
@@ -67,6 +74,8 @@ func (r *Recording) Finish(stopped error) error {
 	finish := results.Finish{Time: time.Now().UTC()}
 	if stopped != nil {
 		finish.Stopped = stopped.Error()
+	} else {
+		finish.Planned = r.cases
 	}
 	return errors.Join(r.append(results.Entry{Finish: &finish}), r.writer.Close())
 }
