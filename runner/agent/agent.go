@@ -28,6 +28,8 @@ type Options struct {
 	StateDir string
 	// Log takes a line for each session and each refusal.
 	Log io.Writer
+	// Sessions, if set, is given 1 when Listen admits a coordinator, and -1 when that session is over.
+	Sessions func(change int)
 }
 
 // Agent serves any number of sessions at once.
@@ -122,6 +124,10 @@ func (a *Agent) admit(ctx context.Context, gate *protocol.Gate, raw net.Conn) (s
 			a.logf("refused %s: %q", raw.RemoteAddr(), err.Error())
 		}
 		return false
+	}
+	if a.options.Sessions != nil {
+		a.options.Sessions(1)
+		defer a.options.Sessions(-1)
 	}
 	a.logf("serving %s", raw.RemoteAddr())
 	a.Serve(ctx, conn)

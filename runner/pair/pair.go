@@ -32,6 +32,8 @@ type Pair struct {
 	Fabric Fabric
 	// Diagnose may be nil.
 	Diagnose Diagnoser
+	// BeforeTraffic, if set, is called as each traffic step is about to start, and may hold it back.
+	BeforeTraffic func()
 }
 
 // Recorder takes a case's entries as they come, never two at once. An error from it ends the case.

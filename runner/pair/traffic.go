@@ -49,6 +49,9 @@ func (x *execution) traffic(at place, step *scenarios.Step) error {
 	if err := l.Supports(step); err != nil {
 		return err
 	}
+	if x.BeforeTraffic != nil {
+		x.BeforeTraffic()
+	}
 	run, err := x.newFlowRun(at, l, step)
 	if err != nil {
 		return err
