@@ -75,7 +75,7 @@ func (f facts) addNode(node results.Node) {
 		set(d.Name+" board", d.Board)
 		for _, p := range d.Ports {
 			port := fmt.Sprintf("%s:%d ", d.Name, p.Number)
-			set(port+"state", p.State.String())
+			set(port+"state", strings.TrimPrefix(p.State.String(), "IBV_PORT_"))
 			set(port+"MTU", fmt.Sprint(p.ActiveMTU))
 			set(port+"link", fmt.Sprintf("%s %d × %g Gb/s", p.LinkLayer, p.Lanes, p.LaneGbps))
 		}

@@ -92,7 +92,7 @@ func evidence(c *results.Case, verbose bool) []section {
 func liveness(host string, e *results.Evidence) string {
 	text := joinSome(", ", joinSome(" ", "node", host, string(e.Node)), when(e.Process != "", "worker "+string(e.Process)))
 	if e.Port != nil {
-		text += fmt.Sprintf(", port %s, MTU %d", e.Port.State, e.Port.ActiveMTU)
+		text += fmt.Sprintf(", port %s, MTU %d", strings.TrimPrefix(e.Port.State.String(), "IBV_PORT_"), e.Port.ActiveMTU)
 	}
 	return text
 }
