@@ -156,6 +156,9 @@ func (n *Node) onAnnouncement(announced func(protocol.Announcement) error) {
 	n.announced = announced
 }
 
+// QPsDestroyed is how many queue pairs this session has destroyed. It may be called only between cases.
+func (n *Node) QPsDestroyed() int { return n.qpsDestroyed }
+
 // Lost is why the connection has ended, or nil while it lasts.
 func (n *Node) Lost() error { return context.Cause(n.connected) }
 

@@ -43,9 +43,13 @@ type Recorder func(results.Entry) error
 // further step starts. The error is set if no later case could run either: there are no ports, the recorder failed,
 // or a fault could not be undone.
 func (p *Pair) Run(ctx context.Context, scenario scenarios.Case, record Recorder) (results.CaseRecord, error) {
+	return p.run(ctx, scenario, record, (*execution).aftermath)
+}
+
+func (p *Pair) run(ctx context.Context, scenario scenarios.Case, record Recorder, aftermath func(*execution) results.Aftermath) (results.CaseRecord, error) {
 	x := p.newExecution(ctx, scenario, record)
 	err := x.perform()
-	after := x.aftermath()
+	after := aftermath(x)
 	x.cleanUp()
 	x.emit(results.Entry{Aftermath: &after})
 	if noPorts, ok := errors.AsType[*plan.NoPorts](err); ok && x.route.A.Device.Name == "" {
@@ -66,6 +70,14 @@ func (p *Pair) Probe(ctx context.Context, scenario scenarios.Case) (results.Case
 		return x.record, noPorts
 	}
 	return x.record, nil
+}
+
+// Try is Run without the look into a failure, for searches that run many cases and expect many to fail.
+func (p *Pair) Try(ctx context.Context, scenario scenarios.Case, record Recorder) (results.CaseRecord, error) {
+	return p.run(ctx, scenario, record, func(x *execution) results.Aftermath {
+		x.endJournal()
+		return results.Aftermath{}
+	})
 }
 
 // Skip records a case that is not run.

@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"verbstress/internal/lab"
 	"verbstress/results"
 	"verbstress/runner/pair"
@@ -29,6 +31,9 @@ type Site struct {
 	// Lab is nil outside the lab.
 	Lab     *lab.Lab
 	closers []func() error
+
+	dialers  results.Pair[pair.Dialer]
+	labPorts int
 }
 
 // Open connects to both nodes. The caller closes the site.
@@ -44,7 +49,7 @@ func Open(ctx context.Context, where Where) (_ *Site, err error) {
 		if s.Lab, err = StartLab(ctx, *where.Lab); err != nil {
 			return nil, err
 		}
-		s.closers, s.Fabric = append(s.closers, s.Lab.Close), LabFabric(s.Lab)
+		s.closers, s.Fabric, s.labPorts = append(s.closers, s.Lab.Close), LabFabric(s.Lab), where.Lab.Ports
 		guests := s.Lab.Nodes()
 		dialers.A, dialers.B = Guest(s.Lab, guests[0]), Guest(s.Lab, guests[min(1, len(guests)-1)])
 	} else {
@@ -54,17 +59,41 @@ func Open(ctx context.Context, where Where) (_ *Site, err error) {
 			dialers.B = Remote(where.Peer, where.Token)
 		}
 	}
-	return s, s.openNodes(ctx, dialers)
+	s.dialers = dialers
+	return s, s.openNodes(ctx)
 }
 
-func (s *Site) openNodes(ctx context.Context, dialers results.Pair[pair.Dialer]) error {
+// Reconnect ends both sessions and starts others, with new workers. After an error the site can only be closed.
+func (s *Site) Reconnect(ctx context.Context) error {
+	if err := errors.Join(s.Nodes.A.Close(), s.Nodes.B.Close()); err != nil {
+		return err
+	}
+	return s.openNodes(ctx)
+}
+
+// Reboot boots the lab's guests afresh, and reconnects.
+func (s *Site) Reboot(ctx context.Context) error {
+	boots, booting := errgroup.WithContext(ctx)
+	for _, guest := range s.Lab.Nodes() {
+		boots.Go(func() error { return guest.Reboot(booting) })
+	}
+	if err := boots.Wait(); err != nil {
+		return err
+	}
+	if err := ReadyGuests(ctx, s.Lab.Nodes(), s.labPorts); err != nil {
+		return err
+	}
+	return s.Reconnect(ctx)
+}
+
+func (s *Site) openNodes(ctx context.Context) error {
 	var errs results.Pair[error]
 	opened := make(chan struct{})
 	go func() {
 		defer close(opened)
-		s.Nodes.B, errs.B = pair.Open(ctx, dialers.B)
+		s.Nodes.B, errs.B = pair.Open(ctx, s.dialers.B)
 	}()
-	s.Nodes.A, errs.A = pair.Open(ctx, dialers.A)
+	s.Nodes.A, errs.A = pair.Open(ctx, s.dialers.A)
 	<-opened
 	for _, side := range results.Sides() {
 		if *errs.Of(side) == nil {
