@@ -104,9 +104,9 @@ func TestLinesKeepTheirOrderAcrossBatches(t *testing.T) {
 
 func FuzzScan(f *testing.F) {
 	f.Add(small)
-	if record, err := os.ReadFile("testdata/format-1/" + recordName); err == nil {
-		f.Add(string(record))
-	}
+	record, err := os.ReadFile("testdata/format-1/" + recordName)
+	require.NoError(f, err)
+	f.Add(string(record))
 	f.Fuzz(func(t *testing.T, record string) {
 		seen := map[int]bool{}
 		_, err := scan(strings.NewReader(record), func(number int, r CaseRecord) {
@@ -120,4 +120,15 @@ func FuzzScan(f *testing.F) {
 			require.True(t, seen[number], "case %d is missing", number)
 		}
 	})
+}
+
+func TestTheFastDecoderAgreesWithTheStandardOne(t *testing.T) {
+	file, err := os.Open("testdata/format-1/" + recordName)
+	require.NoError(t, err)
+	defer file.Close()
+	for l := range decodeLines(file) {
+		var want Entry
+		require.NoError(t, json.Unmarshal(l.text, &want))
+		assert.Equal(t, want, l.entry, "line %d", l.number)
+	}
 }

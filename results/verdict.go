@@ -25,8 +25,11 @@ const (
 	VerdictError Verdict = "error"
 )
 
-// ReasonCutShort is the reason of a case that was under way when its run was killed.
-const ReasonCutShort = "the run ended during this case"
+// The reasons of a case that was under way when its run was killed, or was told to stop.
+const (
+	ReasonCutShort    = "the run ended during this case"
+	ReasonInterrupted = "interrupted"
+)
 
 // Unexpected says whether the verdict is fail, not-reproduced or error.
 func (v Verdict) Unexpected() bool {
@@ -77,6 +80,11 @@ type Case struct {
 
 // Name is the scenario's with the parameters, as in "pingpong size=64".
 func (c *Case) Name() string { return strings.TrimSpace(c.Scenario + " " + c.Params.String()) }
+
+// WasCutShort tells an error that is due to the run's end, and says nothing of the nodes.
+func (c *Case) WasCutShort() bool {
+	return c.Verdict == VerdictError && (c.Reason == ReasonCutShort || c.Reason == ReasonInterrupted)
+}
 
 // Headline says in a few words why the case has its verdict. It is empty for a pass.
 func (c *Case) Headline() string {
