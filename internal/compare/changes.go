@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"verbstress/internal/culprit"
 	"verbstress/results"
 	"verbstress/scenarios"
 )
@@ -47,7 +48,7 @@ func factsOf(n *night) facts {
 		byScenario[t.scenario] = append(byScenario[t.scenario], params)
 	}
 	for name, all := range byScenario {
-		f.set("", "parameters of "+name, cmp.Or(common(all).String(), "none"))
+		f.set("", "parameters of "+name, cmp.Or(culprit.CommonParams(all).String(), "none"))
 	}
 	for _, node := range n.run.Nodes {
 		f.addNode(node)

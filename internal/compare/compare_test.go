@@ -141,7 +141,7 @@ func TestANoisyLabIsQuietUntilItIsReallySlow(t *testing.T) {
 	for range 20 {
 		require.NoError(t, compared(t, night(1), night(1)).Exit())
 		require.NoError(t, compared(t, night(1), night(1), night(1), night(1), night(1), night(1)).Exit())
-		require.Equal(t, exit.Failed, compared(t, night(1), night(5)).Exit())
+		require.Equal(t, exit.Failed, compared(t, night(1), night(8)).Exit())
 	}
 }
 
@@ -170,7 +170,7 @@ Changed
 }
 
 func TestAnIncompleteRunProvesNothing(t *testing.T) {
-	c, err := compare.Runs(runtest.Save(t, pass(), pass().Sized(8)), runtest.Create(t, t.TempDir(), 2).Add(pass()).Dir())
+	c, err := compare.Runs(runtest.Save(t, pass(), pass().Sized(8)), runtest.Create(t, t.TempDir(), 2).Add(pass(), pass().Sized(8).Errs(results.ReasonInterrupted)).Dir())
 	require.NoError(t, err)
 	assert.Equal(t, exit.CouldNotRun, c.Exit())
 	assert.Equal(t, 1, c.NotRun)

@@ -84,7 +84,7 @@ func (l *loader) load(dir string) (*night, error) {
 	n := &night{intervals: map[int][]float32{}, params: map[*test]scenarios.Params{}, picked: map[culprit.Port]results.Endpoint{}}
 	var err error
 	n.run, err = results.Scan(dir, func(_ int, record results.CaseRecord) {
-		if c := record.Judge(); c.Verdict != results.VerdictSkipped && (c.Verdict != results.VerdictError || c.Reason != results.ReasonCutShort) {
+		if c := record.Judge(); c.Verdict != results.VerdictSkipped && !c.WasCutShort() {
 			l.add(n, &c, record.Scenario.Params)
 		}
 	})
@@ -128,7 +128,7 @@ func comparePorts(a, b *culprit.Port) int {
 
 // setSettingsApart takes the run's connection defaults out of its tests, so that runs with different ones still match.
 func (l *loader) setSettingsApart(n *night) {
-	n.settings = common(slices.Collect(maps.Values(n.params)))
+	n.settings = culprit.CommonParams(slices.Collect(maps.Values(n.params)))
 	maps.DeleteFunc(n.settings, func(name string, value scenarios.Value) bool {
 		_, err := scenarios.Settings{name: string(value)}.ConnectDefaults()
 		return err != nil
@@ -141,16 +141,4 @@ func (l *loader) setSettingsApart(n *night) {
 	for i := range n.readings {
 		n.readings[i].test = bare[n.readings[i].test]
 	}
-}
-
-// common is the parameters on which all agree.
-func common(all []scenarios.Params) scenarios.Params {
-	if len(all) == 0 {
-		return nil
-	}
-	shared := maps.Clone(all[0])
-	for _, params := range all {
-		maps.DeleteFunc(shared, func(name string, value scenarios.Value) bool { return params[name] != value })
-	}
-	return shared
 }

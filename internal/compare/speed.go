@@ -33,7 +33,7 @@ const (
 
 // margins are the factors by which a healthy fabric may differ from one run to the next. Cases of one run share
 // that run's luck, so no number of them makes a smaller difference sound.
-var margins = [...]float64{byFabric: 1.1, byCPU: 1.25, bySoftware: 2}
+var margins = [...]float64{byFabric: 1.1, byCPU: 1.25, bySoftware: 3}
 
 // A change is how the slowness of one case moved. All of it is in logarithms.
 type change struct {

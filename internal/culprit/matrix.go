@@ -120,7 +120,7 @@ func (m *Matrix) Add(c *results.Case) {
 
 func outcomeOf(c *results.Case) outcome {
 	switch {
-	case len(c.Staged) > 0 || c.Reason == results.ReasonCutShort:
+	case len(c.Staged) > 0 || c.WasCutShort():
 		return aside
 	case c.Verdict == results.VerdictPass:
 		return passed

@@ -5,21 +5,41 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
+	"verbstress/internal/culprit"
 	"verbstress/results"
 	"verbstress/scenarios"
 )
+
+// builtinDefaults holds, for each built-in scenario, the parameters that all of its cases have unless told otherwise.
+var builtinDefaults = sync.OnceValue(func() map[string]scenarios.Params {
+	all := map[string]scenarios.Params{}
+	for _, s := range scenarios.Builtins() {
+		cases, _ := scenarios.Expand([]*scenarios.Scenario{s}, nil) // A built-in expands; with no case, every parameter is set.
+		var params []scenarios.Params
+		for _, c := range cases {
+			params = append(params, c.Params)
+		}
+		all[s.Name] = culprit.CommonParams(params)
+	}
+	return all
+})
 
 // repeatCommand is the words of the command that runs a case again, from its node a.
 // It never adds --allow-disruptive: that stays the reader's decision.
 func repeatCommand(c *results.Case, run results.Header) []string {
 	name := c.Scenario
-	if !slices.ContainsFunc(scenarios.Builtins(), func(s *scenarios.Scenario) bool { return s.Name == name }) {
+	defaults, builtin := builtinDefaults()[name]
+	if !builtin {
 		name = "./" + name + ".yaml"
 	}
 	words := []string{"verbstress", "run", name}
 	for _, key := range slices.Sorted(maps.Keys(c.Params)) {
-		words = append(words, "--set", key+"="+string(c.Params[key]))
+		// Setting a default is not harmless: a key such as retry_cnt would then reach every connect.
+		if c.Params[key] != defaults[key] {
+			words = append(words, "--set", key+"="+string(c.Params[key]))
+		}
 	}
 	words = append(words, "--seed", fmt.Sprint(run.Seed))
 	if run.Lab {

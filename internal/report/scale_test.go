@@ -43,7 +43,10 @@ func saveFleet(t testing.TB, nodes, buckets int) string {
 
 func callTimes(random *rand.Rand) map[string]results.Percentiles {
 	calls := map[string]results.Percentiles{}
-	for _, name := range []string{"alloc_pd", "reg_mr", "create_cq", "create_qp", "modify_qp", "destroy_qp", "destroy_cq", "dereg_mr", "dealloc_pd"} {
+	for _, name := range []string{
+		"get_device_list", "open_device", "query_device", "query_port", "query_gid_table", "query_pkey", "alloc_pd", "reg_mr", "create_comp_channel",
+		"create_cq", "create_qp", "modify_qp", "destroy_qp", "destroy_cq", "destroy_comp_channel", "dereg_mr", "dealloc_pd", "close_device",
+	} {
 		ns := 10000 + random.Int64N(900000)
 		calls["ibv_"+name] = results.Percentiles{Count: 1, Min: ns, P50: ns, P99: ns, P999: ns, Max: ns}
 	}
@@ -57,12 +60,12 @@ func usage(b *testing.B) (time.Duration, int64) {
 	return time.Duration(used.Utime.Nano() + used.Stime.Nano()), used.Maxrss >> 10
 }
 
-// BenchmarkWriteDir reports on all pairs of 100 and of 1,000 nodes. The larger record takes 2.3 GB of disk.
+// BenchmarkWriteDir reports on all pairs of 100 and of 1,000 nodes. The larger record takes 3 GB of disk.
 // The peak is the highest of all the formats so far.
 func BenchmarkWriteDir(b *testing.B) {
 	for _, nodes := range []int{100, 1000} {
 		b.Run(fmt.Sprint(nodes, "-nodes"), func(b *testing.B) {
-			dir := saveFleet(b, nodes, 100)
+			dir := saveFleet(b, nodes, 80)
 			for _, format := range Formats() {
 				b.Run(format, func(b *testing.B) {
 					before, _ := usage(b)

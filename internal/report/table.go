@@ -9,6 +9,7 @@ import (
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/jedib0t/go-pretty/v6/text"
 
+	"verbstress/internal/culprit"
 	"verbstress/internal/findings"
 	"verbstress/results"
 	"verbstress/scenarios"
@@ -106,10 +107,11 @@ func sharedParams(cases []*results.Case) scenarios.Params {
 	if len(cases) <= fewCases {
 		return nil
 	}
-	shared := maps.Clone(cases[0].Params)
+	var all []scenarios.Params
 	for _, c := range cases {
-		maps.DeleteFunc(shared, func(name string, value scenarios.Value) bool { return c.Params[name] != value })
+		all = append(all, c.Params)
 	}
+	shared := culprit.CommonParams(all)
 	if len(shared) == len(cases[0].Params) {
 		return nil
 	}
