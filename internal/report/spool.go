@@ -10,8 +10,16 @@ import (
 // A spool holds the body of a report until its head is known. It compresses, since cases are much alike,
 // and stays in memory, since a full disk may be what ended the run. The zero value is empty.
 type spool struct {
-	packed bytes.Buffer
+	packed pieces
 	packer *zstd.Encoder
+}
+
+// pieces keeps each write apart, where one buffer would need twice the room in order to grow.
+type pieces []io.Reader
+
+func (p *pieces) Write(data []byte) (int, error) {
+	*p = append(*p, bytes.NewReader(bytes.Clone(data)))
+	return len(data), nil
 }
 
 const window = 128 << 10
@@ -32,7 +40,7 @@ func (s *spool) drain(w io.Writer) error {
 	if err := s.packer.Close(); err != nil {
 		return err
 	}
-	unpacker, err := zstd.NewReader(bytes.NewReader(s.packed.Bytes()))
+	unpacker, err := zstd.NewReader(io.MultiReader(s.packed...))
 	if err != nil {
 		return err
 	}
