@@ -12,7 +12,11 @@ func TestQuirkTableIsSound(t *testing.T) {
 	require.NoError(t, err)
 	require.NotEmpty(t, table)
 	for _, row := range table {
-		for _, series := range append([]string{"99.1"}, row.Kernels...) {
+		series := row.Kernels
+		if !row.Skip || len(series) == 0 {
+			series = append(series, "99.1")
+		}
+		for _, series := range series {
 			assert.Contains(t, Quirks(row.Name, row.Provider, series+".5-amd64"), row)
 		}
 	}
@@ -31,8 +35,8 @@ func TestQuirksMatchTheKernelSeries(t *testing.T) {
 		"6.1":            {"old", "always"},
 		"6.12.9+deb12":   {"always"},
 		"5.10.1":         {"older", "always"},
-		"6.8.0":          {"old", "older", "always"},
-		"6.10.2":         {"old", "older", "always"},
+		"6.8.0":          {"old", "always"},
+		"6.10.2":         {"old", "always"},
 	} {
 		var reasons []string
 		for _, row := range matchQuirks(table, "q", "rxe", release) {
@@ -40,6 +44,13 @@ func TestQuirksMatchTheKernelSeries(t *testing.T) {
 		}
 		assert.Equal(t, want, reasons, release)
 	}
+}
+
+func TestOtherProviderStandsForThoseWithNoRow(t *testing.T) {
+	assert.Empty(t, Quirks("only-rxe-6.1", "rxe", "6.1.0"))
+	rows := Quirks("only-rxe-6.1", "mlx5_core", "6.1.0")
+	require.Len(t, rows, 1)
+	assert.True(t, rows[0].Skip)
 }
 
 func TestBadQuirks(t *testing.T) {

@@ -182,7 +182,7 @@ func (x *execution) release(devices bool) error {
 }
 
 func (x *execution) forgetDevices() {
-	x.locked(func() { x.Nodes.A.devices, x.Nodes.B.devices = nil, nil })
+	x.locked(func() { x.Nodes.A.devicesFresh, x.Nodes.B.devicesFresh = false, false })
 }
 
 func (x *execution) endJournal() {

@@ -181,10 +181,8 @@ func (x *execution) healHost(at place, side scenarios.Side, fault scenarios.Faul
 	}
 	_, err := ask(x, at, side, protocol.HealHost, protocol.Nothing{})
 	// The MTU or the GID's index may have changed.
-	x.locked(func() {
-		x.Nodes.A.devices, x.Nodes.B.devices = nil, nil
-		clear(x.plans)
-	})
+	x.forgetDevices()
+	x.locked(func() { clear(x.plans) })
 	return err
 }
 

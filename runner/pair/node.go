@@ -50,7 +50,9 @@ type Node struct {
 	worker       results.Liveness
 	workerPID    int
 	devices      []results.Device
-	devicesFor   []string
+	// devicesFor is the devices that were read, or empty for all. They are read again unless devicesFresh.
+	devicesFor []string
+	devicesFresh bool
 	inlineLimits map[string]int
 	injection    protocol.InjectRequest
 	qpsDestroyed int
@@ -81,7 +83,7 @@ func (n *Node) connect(ctx context.Context) error {
 	connected, lose := context.WithCancelCause(context.Background())
 	context.AfterFunc(connected, func() { conn.Close() })
 	client := protocol.NewClient(conn, n.announce, func(error) { lose(errors.New("the agent closed the control connection")) })
-	n.conn, n.client, n.connected, n.worker, n.devices = conn, client, connected, "", nil
+	n.conn, n.client, n.connected, n.worker, n.devicesFresh = conn, client, connected, "", false
 	n.mu.Lock()
 	n.clock = clockReading{}
 	n.mu.Unlock()

@@ -92,7 +92,7 @@ func (p *Pair) Skip(scenario scenarios.Case, reason string, record Recorder) err
 // Inventory describes both nodes as they are now, outside any case. A worker's hang or crash comes back as a Failure.
 func (p *Pair) Inventory(ctx context.Context) (results.Pair[results.Node], error) {
 	x := p.newExecution(ctx, scenarios.Case{}, nil)
-	p.Nodes.A.devices, p.Nodes.B.devices = nil, nil
+	x.forgetDevices()
 	err := x.both(func(side scenarios.Side) error { return x.discover(place{}, side) })
 	if failure := x.record.Judge().Failure; failure != nil {
 		err = &Failure{Node: x.node(failure.Side).Name, Observation: *failure}

@@ -131,7 +131,7 @@ func (x *execution) startJournal(at place, side scenarios.Side) error {
 		x.freezeIfDue(side, call.Call)
 		return err
 	})
-	x.locked(func() { n.worker, n.devices = "", nil })
+	x.locked(func() { n.worker, n.devicesFresh = "", false })
 	return x.ensureWorker(at, side)
 }
 
@@ -142,7 +142,7 @@ func (x *execution) discover(at place, side scenarios.Side) error {
 	}
 	n, wanted := x.node(side), x.Wants.Of(side).Devices
 	known := func(name string) bool { return slices.Contains(n.devicesFor, name) }
-	if n.devices != nil && (len(n.devicesFor) == 0 || len(wanted) > 0 && !slices.ContainsFunc(wanted, func(name string) bool { return !known(name) })) {
+	if n.devicesFresh && (len(n.devicesFor) == 0 || len(wanted) > 0 && !slices.ContainsFunc(wanted, func(name string) bool { return !known(name) })) {
 		return nil
 	}
 	devices, err := call(x, at, side, protocol.Devices, protocol.DevicesRequest{Names: wanted})
@@ -150,7 +150,9 @@ func (x *execution) discover(at place, side scenarios.Side) error {
 		driver := n.Greeting.Drivers[device.Name]
 		devices[i].Driver, devices[i].DriverVersion, devices[i].Board = driver.Name, driver.Version, driver.Board
 	}
-	n.devices, n.devicesFor = devices, wanted
+	if err == nil {
+		n.devices, n.devicesFor, n.devicesFresh = devices, wanted, true
+	}
 	return err
 }
 
