@@ -24,21 +24,13 @@ func script(lines ...line) string {
 func command(format string, words ...any) line {
 	quoted := make([]any, len(words))
 	for i, word := range words {
-		quoted[i] = quote(fmt.Sprint(word))
+		quoted[i] = findings.ShellWord(fmt.Sprint(word))
 	}
 	return line(fmt.Sprintf(format, quoted...))
 }
 
 func advice(format string, args ...any) line {
 	return line("# " + findings.Printable(fmt.Sprintf(format, args...)))
-}
-
-func quote(word string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:="
-	if word != "" && strings.Trim(word, plain) == "" {
-		return word
-	}
-	return "'" + strings.ReplaceAll(findings.Printable(word), "'", `'\''`) + "'"
 }
 
 // abridge joins the first few items, and counts the rest.

@@ -65,6 +65,15 @@ func Printable(text string) string {
 	return out.String()
 }
 
+// ShellWord makes text from a host or a peer one inert word of a fix.
+func ShellWord(word string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:="
+	if word != "" && strings.Trim(word, plain) == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(Printable(word), "'", `'\''`) + "'"
+}
+
 // List is findings as JSON holds them: neither the list nor a finding's evidence is ever null.
 type List []results.Finding
 
