@@ -1,0 +1,65 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"verbstress/internal/diagnose"
+	"verbstress/internal/exit"
+	"verbstress/internal/lab"
+	"verbstress/runner/plan"
+	"verbstress/runner/site"
+	"verbstress/scenarios"
+)
+
+func init() { subcommands = append(subcommands, newDiagnoseCommand) }
+
+type diagnoseFlags struct {
+	where whereFlags
+	set   []string
+	json  bool
+}
+
+func newDiagnoseCommand() *cobra.Command {
+	var f diagnoseFlags
+	cmd := &cobra.Command{
+		Use:   "diagnose",
+		Short: "Find out why RDMA fails between two nodes",
+		Long: `Diagnose runs short probes that change one thing at a time: direction, size, transport, load, GID and port.
+It names the cause, the evidence and a fix, and changes nothing. It exits 1 if it finds an error.
+
+Give it the application's own GID index and settings, since a pair may fail only with those.`,
+		Example: `  verbstress diagnose --peer node2
+  verbstress diagnose --peer node2 -d mlx5_1 -g 3 --set mtu=4096 --set traffic_class=106
+  verbstress diagnose --lab --json`,
+		Args: cobra.NoArgs,
+		RunE: f.run,
+	}
+	f.where.add(cmd)
+	cmd.Flags().StringArrayVar(&f.set, "set", nil,
+		"the application's mtu, sl, traffic_class, pkey, hop_limit, timeout, retry_cnt, rnr_retry or min_rnr_timer, as `KEY=VALUE`")
+	cmd.Flags().BoolVar(&f.json, "json", false, "print the findings as JSON")
+	return cmd
+}
+
+func (f *diagnoseFlags) run(cmd *cobra.Command, _ []string) error {
+	command := diagnose.Command{Output: diagnose.Output{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), JSON: f.json}}
+	settings, err := scenarios.ParseSettings(f.set)
+	if err == nil {
+		command.Settings, err = settings.ConnectDefaults()
+	}
+	if err != nil {
+		return exit.Usage(err)
+	}
+	options, err := f.where.options()
+	if err != nil {
+		return err
+	}
+	command.Where = site.Where{Peer: options.Peer, Token: options.Token, Log: options.Log}
+	if guests := options.Lab; guests != nil {
+		command.Where.Lab = &lab.Config{Kernel: guests.Kernel, Pcap: guests.Pcap, CPUs: guests.CPUs, Log: options.Log}
+	}
+	command.Wants.A, command.Wants.B = plan.Want(options.Ports.A), plan.Want(options.Ports.B)
+	ctx, stop := untilSignal(cmd.Context())
+	defer stop()
+	return command.Run(ctx)
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"verbstress/internal/diagnose"
+	"verbstress/internal/exit"
+	"verbstress/internal/hostlist"
+	"verbstress/internal/lab"
+)
+
+func init() { subcommands = append(subcommands, newDoctorCommand) }
+
+type doctorFlags struct {
+	peer, hosts, kernel string
+	token               tokenFlag
+	inLab, json         bool
+}
+
+func newDoctorCommand() *cobra.Command {
+	var f doctorFlags
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check how hosts are set up for RDMA, without traffic",
+		Long: `Doctor checks devices, ports, GIDs, P_Keys, MTUs, the memlock limit, ARP settings, error counters, PCIe
+and the kernel's log. With several hosts it shows which differ. It changes nothing, and exits 1 if it finds an error.`,
+		Example: `  verbstress doctor
+  verbstress doctor --peer node2
+  verbstress doctor --hosts 'node[01-16]' --json`,
+		Args: cobra.NoArgs,
+		RunE: f.run,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.peer, "peer", "", "check this host and the agent at `HOST[:PORT]`")
+	flags.StringVar(&f.hosts, "hosts", "", "check the agents in `LIST`: a Slurm host list or a file")
+	f.token.add(cmd)
+	flags.BoolVar(&f.inLab, "lab", false, "check the guests of a fresh lab")
+	flags.StringVar(&f.kernel, "kernel", "", "the lab's kernel: a series such as 6.1, a package file or a build tree")
+	flags.BoolVar(&f.json, "json", false, "print the findings as JSON")
+	cmd.MarkFlagsMutuallyExclusive("peer", "hosts", "lab")
+	return cmd
+}
+
+func (f *doctorFlags) run(cmd *cobra.Command, _ []string) (err error) {
+	doctor := diagnose.DoctorCommand{Output: diagnose.Output{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), JSON: f.json}}
+	switch given := cmd.Flags().Changed; {
+	case f.inLab:
+		doctor.Lab = &lab.Config{Kernel: f.kernel, Log: cmd.ErrOrStderr()}
+	case given("kernel"):
+		err = errors.New("--kernel needs --lab")
+	case given("hosts"):
+		doctor.Hosts, err = hostlist.Parse(f.hosts)
+	case given("peer") && f.peer == "":
+		err = errors.New("--peer is empty")
+	case given("peer"):
+		doctor.Here, doctor.Hosts = true, []string{f.peer}
+	default:
+		doctor.Here = true
+	}
+	if err == nil && len(doctor.Hosts) > 0 {
+		doctor.Token, err = f.token.require()
+	}
+	if err != nil {
+		return exit.Usage(err)
+	}
+	ctx, stop := untilSignal(cmd.Context())
+	defer stop()
+	return doctor.Run(ctx)
+}

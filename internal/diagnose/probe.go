@@ -1,0 +1,138 @@
+package diagnose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"verbstress/internal/findings"
+	"verbstress/results"
+	"verbstress/runner/pair"
+	"verbstress/runner/plan"
+	"verbstress/scenarios"
+)
+
+// prober gathers observations. Once it has stopped, every further probe is left out.
+type prober struct {
+	Observations
+	pair *pair.Pair
+	log  io.Writer
+	// until is when the last probe must end.
+	until time.Time
+	// records are the probes that ran to their end.
+	records []results.CaseRecord
+	// err is trouble of the harness's own.
+	err error
+}
+
+func newProber(p *pair.Pair, settings scenarios.Attributes, log io.Writer, budget time.Duration) *prober {
+	r := &prober{pair: p, log: log, until: time.Now().Add(budget)}
+	r.Settings = settings
+	for _, side := range results.Sides() {
+		node := *p.Nodes.Of(side)
+		*r.Nodes.Of(side) = results.Node{Name: node.Name, Memlock: node.Greeting.Memlock}
+	}
+	return r
+}
+
+func (r *prober) stopped() bool {
+	return r.err != nil || r.stoppedEarly()
+}
+
+// probe is one link, and one run of traffic over it.
+type probe struct {
+	test    Test
+	setting string
+	connect scenarios.Connect
+	traffic scenarios.Traffic
+}
+
+// target is a path, and the wants that select it.
+type target struct {
+	*Path
+	wants results.Pair[plan.Want]
+}
+
+// try runs a probe until it has passed at once, passed twice, or missed often enough to be blamed.
+func (r *prober) try(ctx context.Context, on target, p probe) Measure {
+	m := r.attempt(ctx, on, p, Measure{})
+	for m.Misses > 0 && !m.failed() && m.Tries-m.Misses < missesToBlame && !r.stopped() {
+		m = r.attempt(ctx, on, p, m)
+	}
+	if m.Tries > 0 {
+		on.Measures = append(on.Measures, m)
+		fmt.Fprintln(r.log, findings.Printable(r.tell(m)))
+	}
+	return m
+}
+
+// attempt runs a probe once, and adds what it showed to m.
+func (r *prober) attempt(ctx context.Context, on target, p probe, m Measure) Measure {
+	m.Test, m.Setting, m.From, m.Size = p.test, p.setting, p.traffic.From, int(p.traffic.Size.Bytes)
+	record, ok := r.run(ctx, on, p)
+	if !ok {
+		return m
+	}
+	judged, sent := record.Judge(), int64(0)
+	for _, traffic := range judged.Traffic {
+		sent += traffic.Sides.Of(m.From).Completed
+	}
+	m.Tries, m.Sent, m.Lost = m.Tries+1, m.Sent+sent, m.Lost+judged.Lost
+	if judged.Failure != nil || judged.Lost > 0 {
+		m.Misses++
+	} else if p.traffic.Pattern == scenarios.PingPong {
+		m.RoundTrip = time.Duration(judged.Metrics.RoundTrip.P50)
+	}
+	if failure := judged.Failure; failure != nil {
+		m.Failure = failure
+		for _, side := range results.Sides() {
+			for _, qp := range valueOr(*judged.Evidence.Of(side), results.Evidence{}).QPs {
+				if own := *judged.QPNumbers.Of(side); own != nil && qp.QPN == own.Last && connected(qp) {
+					*m.HopLimits.Of(side) = int(qp.Attr.Address.HopLimit)
+				}
+			}
+		}
+		if endsWorker(*failure) {
+			r.Broken = failure
+		}
+	}
+	return m
+}
+
+// run is false if the probe showed nothing about the path.
+func (r *prober) run(ctx context.Context, on target, p probe) (record results.CaseRecord, ok bool) {
+	if r.stopped() {
+		return record, false
+	}
+	limited, cancel := context.WithDeadline(ctx, r.until)
+	defer cancel()
+	probing := *r.pair
+	probing.Wants = on.wants
+	record, err := probing.Probe(limited, scenarios.Case{
+		Name: string(p.test), Steps: []scenarios.Step{{Connect: &p.connect}, {Traffic: &p.traffic}},
+	})
+	switch outcome := record.Outcome; {
+	case slices.ContainsFunc(record.Seen, endsWorker):
+		ok = true
+	case ctx.Err() != nil:
+		r.err = context.Cause(ctx)
+	case limited.Err() != nil:
+		r.OutOfTime = true
+	case errors.As(err, &r.NoPorts):
+	case outcome.Error != "" && record.Judge().Failure == nil:
+		r.err = fmt.Errorf("probe %s: %s", p.test, outcome.Error)
+	default:
+		ok = outcome.Skipped == ""
+	}
+	if ok {
+		r.records = append(r.records, record)
+	}
+	return record, ok
+}
+
+func endsWorker(seen results.Observation) bool {
+	return seen.Kind == scenarios.KindHang || seen.Kind == scenarios.KindCrash || seen.Kind == scenarios.KindNodeLost
+}
