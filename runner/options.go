@@ -3,8 +3,10 @@ package runner
 import (
 	"io"
 
+	"verbstress/internal/diagnose"
 	"verbstress/internal/lab"
 	"verbstress/results"
+	"verbstress/runner/pair"
 	"verbstress/runner/plan"
 	"verbstress/runner/site"
 )
@@ -27,6 +29,8 @@ type Options struct {
 	AllowHostFaults, AllowDisruptive bool
 	// Journal has every case sync each control call's name to disk before the call is made.
 	Journal bool
+	// SkipProbes gives a failure only the cause that its record shows, which saves seconds on each.
+	SkipProbes bool
 
 	// Observe, if set, sees each entry of the record once it is saved.
 	Observe func(results.Entry)
@@ -49,6 +53,13 @@ type Ports struct {
 	Devices  []string
 	Port     int
 	GIDIndex *int
+}
+
+func (o Options) diagnoser() pair.Diagnoser {
+	if o.SkipProbes {
+		return diagnose.FromRecord
+	}
+	return diagnose.WithProbes
 }
 
 func (o Options) wants() results.Pair[plan.Want] {

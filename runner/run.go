@@ -37,7 +37,7 @@ func Run(ctx context.Context, cases []scenarios.Case, options Options) (dir stri
 		return "", err
 	}
 	defer func() { err = errors.Join(err, at.Close()) }()
-	at.Wants, at.Seed = options.wants(), options.Seed
+	at.Wants, at.Seed, at.Diagnose = options.wants(), options.Seed, options.diagnoser()
 
 	rails, err := chooseRails(ctx, &at.Pair, cases, options)
 	if err != nil {

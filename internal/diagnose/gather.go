@@ -124,8 +124,9 @@ func (r *prober) probePaths(ctx context.Context) {
 	own.Preferred = len(gids) > 0 && endpointsOf(gids[0]) == own.Endpoints
 	r.examine(ctx, own)
 	r.lookAtNeighbours(ctx, own)
-	if r.NoPorts != nil && r.NoPorts.Cause == results.CausePortDown {
+	if r.linkLost || r.NoPorts != nil && r.NoPorts.Cause == results.CausePortDown {
 		r.route(ctx)
+		return
 	}
 	if own.troubled() && !own.blocked() || r.Case != nil && !own.troubled() {
 		return

@@ -24,6 +24,8 @@ type prober struct {
 	until time.Time
 	// records are the probes that ran to their end.
 	records []results.CaseRecord
+	// linkLost is set once a port has gone down under a probe, after which probes would only measure that.
+	linkLost bool
 	// err is trouble of the harness's own.
 	err error
 }
@@ -39,7 +41,7 @@ func newProber(p *pair.Pair, settings scenarios.Attributes, log io.Writer, budge
 }
 
 func (r *prober) stopped() bool {
-	return r.err != nil || r.stoppedEarly()
+	return r.err != nil || r.linkLost || r.stoppedEarly()
 }
 
 // probe is one link, and one run of traffic over it.
@@ -89,7 +91,9 @@ func (r *prober) attempt(ctx context.Context, on target, p probe, m Measure) Mea
 	if failure := judged.Failure; failure != nil {
 		m.Failure = failure
 		for _, side := range results.Sides() {
-			for _, qp := range valueOr(*judged.Evidence.Of(side), results.Evidence{}).QPs {
+			evidence := valueOr(*judged.Evidence.Of(side), results.Evidence{})
+			r.linkLost = r.linkLost || slices.ContainsFunc(evidence.Counters, isFlap)
+			for _, qp := range evidence.QPs {
 				if own := *judged.QPNumbers.Of(side); own != nil && qp.QPN == own.Last && connected(qp) {
 					*m.HopLimits.Of(side) = int(qp.Attr.Address.HopLimit)
 				}

@@ -109,7 +109,9 @@ func (c *FailedCase) sawPortError(side scenarios.Side) bool {
 	})
 }
 
-func isFlap(change results.CounterChange) bool { return host.KindOf(change.Name) == host.CounterFlap }
+func isFlap(change results.CounterChange) bool {
+	return change.Delta > 0 && host.KindOf(change.Name) == host.CounterFlap
+}
 
 // isDown says whether a side's port was down when it was last looked at.
 func (o *Observations) isDown(side scenarios.Side) bool {

@@ -24,7 +24,7 @@ func (x *execution) aftermath() (after results.Aftermath) {
 	}
 	x.forgetDevices()
 	workers := x.workerPIDs()
-	if unexpected && x.Diagnose != nil && x.Nodes.A.worker != results.Stopped && x.Nodes.B.worker != results.Stopped {
+	if unexpected && x.Diagnose != nil {
 		probing := *x.Pair
 		if x.route.A.Device.Name != "" {
 			probing.Wants = results.Pair[plan.Want]{A: x.route.A.Narrow(), B: x.route.B.Narrow()}

@@ -20,7 +20,8 @@ type Fabric interface {
 	Freeze(node string) (thaw func(), err error)
 }
 
-// Diagnoser looks into an unexpected failure, while any staged fault is still in place. It may run probes on the pair.
+// Diagnoser looks into an unexpected failure, while any staged fault is still in place. It may run probes on
+// the pair, unless the record shows a worker that is stopped.
 type Diagnoser func(ctx context.Context, p *Pair, failed results.CaseRecord) (probes []results.CaseRecord, findings []results.Finding)
 
 // Pair is two nodes and how to use them. Both sides may be the same Node, for a probe of a device against itself.
