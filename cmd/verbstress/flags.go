@@ -98,7 +98,7 @@ func (f *whereFlags) options() (options runner.Options, err error) {
 		options.Lab = &f.lab
 	case given("kernel") || given("pcap") || given("cpus"):
 		return options, exit.Usage(errors.New("--kernel, --pcap and --cpus need --lab"))
-	case f.peer != "":
+	case f.peer != "" && !given("launch"):
 		options.Token, err = f.token.require()
 	}
 	return options, err

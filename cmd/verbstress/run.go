@@ -19,6 +19,7 @@ func init() { subcommands = append(subcommands, newRunCommand) }
 
 type runFlags struct {
 	where            whereFlags
+	fleet            fleetFlags
 	set              []string
 	out, rails       string
 	seed             uint64
@@ -42,6 +43,7 @@ The first Ctrl-C stops cleanly and keeps the results.`,
 		RunE: f.run,
 	}
 	f.where.add(cmd)
+	f.fleet.add(cmd)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.set, "set", nil, "set a parameter or pin a matrix axis, as `KEY=VALUE`")
 	flags.StringVar(&f.rails, "rails", "", "pair the ports of multi-port nodes: same or all")
@@ -62,14 +64,18 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 		return exit.Usage(err)
 	}
 	options, err := f.options(cmd, cases)
-	if err != nil {
+	if err = cmp.Or(f.fleet.check(), err); err != nil {
 		return err
 	}
 	ctx, stop := untilSignal(cmd.Context())
 	defer stop()
+	if f.fleet.isFleet() {
+		dir, err := f.fleet.run(ctx, cases, options, f.where.token)
+		return f.conclude(cmd, dir, err)
+	}
 	progress := report.NewProgress(cmd.ErrOrStderr(), len(cases))
 	options.Observe = progress.Entry
-	dir, err := runner.Run(ctx, cases, options)
+	dir, err := f.fleet.runPair(ctx, cases, options)
 	progress.Close()
 	return f.conclude(cmd, dir, err)
 }

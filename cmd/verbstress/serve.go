@@ -9,7 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"verbstress/internal/launch"
 	"verbstress/runner"
+	"verbstress/runner/agent"
 	"verbstress/runner/protocol"
 	"verbstress/runner/site"
 )
@@ -20,6 +22,7 @@ func newServeCommand() *cobra.Command {
 	var options runner.ServeOptions
 	var token tokenFlag
 	var listen string
+	var launched bool
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Be the agent that another node runs against",
@@ -39,6 +42,9 @@ Given none, it makes one and prints the line to paste on the other node.`,
 			}
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
+			if launched {
+				return launch.Serve(ctx, listener, options.Token, launch.UsualLease(), agent.Options{AllowHostFaults: options.AllowHostFaults})
+			}
 			options.Log = cmd.ErrOrStderr()
 			fmt.Fprintln(options.Log, "listening on", listener.Addr())
 			if options.Token == "" {
@@ -54,6 +60,7 @@ Given none, it makes one and prints the line to paste on the other node.`,
 	flags.BoolVar(&options.Once, "once", false, "exit after the first coordinator")
 	flags.BoolVar(&options.AllowHostFaults, "allow-host-faults", false, "let scenarios take links down, filter packets and so on")
 	flags.StringVar(&options.StateDir, "state-dir", "", "keep call journals and undo records in `DIR` (/var/lib/verbstress for root)")
+	flags.BoolVar(&launched, "launched", false, "as started by run --launch: exit when standard input closes, or no coordinator is left")
 	token.add(cmd)
 	return cmd
 }

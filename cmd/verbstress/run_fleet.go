@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"verbstress/internal/exit"
+	"verbstress/internal/fleet"
+	"verbstress/internal/hostlist"
+	"verbstress/internal/lab"
+	"verbstress/internal/launch"
+	"verbstress/runner"
+	"verbstress/runner/plan"
+	"verbstress/runner/site"
+	"verbstress/scenarios"
+)
+
+// fleetFlags are run's flags for more than two nodes, and for starting agents.
+type fleetFlags struct {
+	cmd                     *cobra.Command
+	hosts, launch, schedule string
+	nodes, fanIn            int
+	budget                  time.Duration
+	copy, resume            bool
+}
+
+func (f *fleetFlags) add(cmd *cobra.Command) {
+	f.cmd = cmd
+	cmd.Example += `
+  verbstress run --launch ssh --copy --peer node2
+  verbstress run nightly --hosts 'node[01-64]' --launch slurm --out /var/tmp/nights
+  verbstress run --lab --nodes 4 --schedule ring`
+	flags := cmd.Flags()
+	flags.StringVar(&f.hosts, "hosts", "", "run between the nodes of a Slurm host `LIST`, or of @FILE")
+	flags.IntVar(&f.nodes, "nodes", 2, "run between `N` lab guests")
+	flags.StringVar(&f.launch, "launch", "", "start the agents through ssh or slurm")
+	flags.BoolVar(&f.copy, "copy", false, "have --launch copy this binary to the nodes")
+	flags.StringVar(&f.schedule, "schedule", string(fleet.All), "which nodes meet: all, ring, sample or incast")
+	flags.DurationVar(&f.budget, "budget", 0, "end a fleet's rounds after this long; without --schedule, run a sample")
+	flags.IntVar(&f.fanIn, "fan-in", fleet.DefaultFanIn, "how many nodes send to each target of an incast")
+	flags.BoolVar(&f.resume, "resume", false, "continue the newest incomplete fleet run in --out")
+	cmd.MarkFlagsMutuallyExclusive("hosts", "peer")
+	cmd.MarkFlagsMutuallyExclusive("hosts", "lab")
+	cmd.MarkFlagsMutuallyExclusive("launch", "lab")
+}
+
+func (f *fleetFlags) given(names ...string) bool {
+	return slices.ContainsFunc(names, f.cmd.Flags().Changed)
+}
+
+func (f *fleetFlags) isFleet() bool {
+	return f.given("hosts", "nodes") || f.launch == string(launch.Slurm) || f.given("lab") && f.given("schedule", "budget", "resume")
+}
+
+func (f *fleetFlags) check() error {
+	switch {
+	case f.given("launch") && f.launch != string(launch.SSH) && f.launch != string(launch.Slurm):
+		return exit.Usagef("--launch is ssh or slurm, not %q", f.launch)
+	case f.launch == string(launch.SSH) && !f.given("hosts", "peer"):
+		return exit.Usagef("--launch ssh needs --hosts or --peer")
+	case f.launch == string(launch.Slurm) && f.given("peer"):
+		return exit.Usagef("--launch slurm takes --hosts, not --peer")
+	case f.copy && f.launch == "":
+		return exit.Usagef("--copy needs --launch")
+	case f.given("nodes") && !f.given("lab"):
+		return exit.Usagef("--nodes needs --lab")
+	case !f.isFleet() && f.given("schedule", "budget", "fan-in", "resume"):
+		return exit.Usagef("--schedule, --budget, --fan-in and --resume are for a fleet: add --hosts, or --lab --nodes N")
+	case f.isFleet() && f.given("peer-device", "peer-ib-port", "peer-gid-index"):
+		return exit.Usagef("in a fleet, -d, -i and -g hold for every node, and have no --peer- twins")
+	case f.given("budget") && f.budget <= 0:
+		return exit.Usagef("--budget must be more than 0")
+	case f.given("fan-in") && (f.schedule != string(fleet.Incast) || f.fanIn == 0):
+		return exit.Usagef("--fan-in is at least 1, and needs --schedule incast")
+	}
+	return nil
+}
+
+func (f *fleetFlags) launchOptions(options runner.Options) launch.Options {
+	return launch.Options{Method: launch.Method(f.launch), Copy: f.copy, AllowHostFaults: options.AllowHostFaults, Log: options.Log}
+}
+
+// runPair is runner.Run, with the peer's agent started first if that was asked for.
+func (f *fleetFlags) runPair(ctx context.Context, cases []scenarios.Case, options runner.Options) (dir string, err error) {
+	if f.launch == "" {
+		return runner.Run(ctx, cases, options)
+	}
+	peers, err := hostlist.Expand(options.Peer)
+	if err == nil && len(peers) > 1 {
+		err = errors.New("it names several hosts: use --hosts")
+	}
+	if err != nil {
+		return "", exit.Usagef("--peer: %w", err)
+	}
+	agents, err := launch.Start(ctx, peers, f.launchOptions(options))
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, agents.Close()) }()
+	if options.Peer, err = agents.Address(ctx, peers[0]); err != nil {
+		return "", err
+	}
+	options.Token = agents.Token
+	return runner.Run(ctx, cases, options)
+}
+
+func (f *fleetFlags) run(ctx context.Context, cases []scenarios.Case, options runner.Options, token tokenFlag) (dir string, err error) {
+	where, err := f.site(cases, options, token)
+	if err != nil {
+		return "", err
+	}
+	schedule := fleet.Schedule(f.schedule)
+	if f.given("budget") && !f.given("schedule") {
+		schedule = fleet.Sample
+	}
+	return fleet.Run(ctx, cases, where, fleet.Options{
+		Schedule: schedule, Budget: f.budget, FanIn: f.fanIn, Resume: f.resume, Want: plan.Want(options.Ports.A), Rails: plan.Rails(options.Rails),
+		Seed: options.Seed, Out: options.Out, AllowDisruptive: options.AllowDisruptive || where.Lab, Journal: options.Journal, Log: options.Log,
+	})
+}
+
+func (f *fleetFlags) site(cases []scenarios.Case, options runner.Options, token tokenFlag) (fleet.Site, error) {
+	if l := options.Lab; l != nil {
+		config := lab.Config{Nodes: f.nodes, Ports: site.LabPorts(cases), Kernel: l.Kernel, Pcap: l.Pcap, CPUs: l.CPUs, Log: options.Log}
+		if options.Rails != "" {
+			config.Ports = 2
+		}
+		return fleet.Guests(config)
+	}
+	hosts, err := launch.Allocation()
+	if f.given("hosts") {
+		hosts, err = hostlist.Parse(f.hosts)
+	}
+	if err != nil {
+		return fleet.Site{}, exit.Usagef("--hosts: %w", err)
+	}
+	if f.launch != "" {
+		return fleet.Launched(hosts, f.launchOptions(options)), nil
+	}
+	secret, err := token.require()
+	return fleet.Standing(hosts, secret), err
+}

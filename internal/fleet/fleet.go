@@ -1,0 +1,173 @@
+// Package fleet runs cases between many nodes, in rounds of pairs that run at once.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"verbstress/internal/findings"
+	"verbstress/results"
+	"verbstress/runner"
+	"verbstress/runner/pair"
+	"verbstress/runner/plan"
+	"verbstress/runner/recording"
+	"verbstress/scenarios"
+)
+
+// DefaultFanIn is how many senders an incast has, where there are so many nodes.
+const DefaultFanIn = 16
+
+var errBudget = errors.New("the time budget ran out")
+
+// Options say how to run. The zero value runs all pairs.
+type Options struct {
+	Schedule Schedule
+	// Budget, if set, bounds the rounds. It completes a Sample, and leaves any other schedule to be resumed.
+	Budget time.Duration
+	FanIn  int
+	// Want narrows the ports of every node.
+	Want  plan.Want
+	Rails plan.Rails
+	Seed  uint64
+	Out   string
+	// Resume continues the newest incomplete run in Out, with that run's seed.
+	Resume                   bool
+	AllowDisruptive, Journal bool
+	// Log takes a line for each round, and one for each node that is given up.
+	Log io.Writer
+}
+
+// run is a fleet run under way.
+type run struct {
+	Options
+	cases     []scenarios.Case
+	fabric    pair.Fabric
+	members   []*member
+	timetable timetable
+	past      *past
+	record    *recording.Recording
+	// stop ends the run, for a reason.
+	stop       context.CancelCauseFunc
+	ran, wrong atomic.Int64
+
+	// mu guards the log, described and each member's absence.
+	mu sync.Mutex
+	// described holds the nodes whose facts are on record.
+	described map[string]bool
+}
+
+// Run is runner.Run for a fleet. Trouble with some of the nodes goes on record, and is no error.
+func Run(ctx context.Context, cases []scenarios.Case, site Site, options Options) (dir string, err error) {
+	options.Schedule, options.FanIn = cmp.Or(options.Schedule, All), cmp.Or(options.FanIn, DefaultFanIn)
+	options.Out, options.Log = cmp.Or(options.Out, runner.DefaultOut), cmp.Or(options.Log, io.Discard)
+	r := &run{Options: options, cases: cases, past: &past{}, described: map[string]bool{}}
+	if err := r.check(len(site.Hosts)); err != nil {
+		return "", err
+	}
+	header := results.Header{Seed: r.Seed, Lab: site.Lab, Plan: r.digest(site.Hosts)}
+	if r.Resume {
+		if err := r.reopen(header.Plan); err != nil {
+			return "", err
+		}
+		defer r.past.writer.Close()
+	}
+	agents, err := site.Open(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, agents.Close()) }()
+	defer r.dismiss()
+	r.fabric, r.timetable = agents.Fabric, newTimetable(r.Schedule, len(site.Hosts), r.FanIn, r.Seed)
+	if err := r.muster(ctx, site.Hosts, agents.Dial); err != nil {
+		return "", err
+	}
+	if err := r.startRecord(header); err != nil {
+		return "", fmt.Errorf("cannot save results: %w", err)
+	}
+	err = r.runRounds(ctx)
+	if err = cmp.Or(r.record.Finish(err), err); err != nil {
+		err = fmt.Errorf("%w\nWhat has run is in %s. To go on, run the same command with --resume", err, r.record.Dir())
+	}
+	return r.record.Dir(), err
+}
+
+func (r *run) startRecord(header results.Header) (err error) {
+	if r.Resume {
+		r.record = recording.Continue(r.past.writer, r.past.cases, nil)
+		return nil
+	}
+	for _, round := range r.timetable.all() {
+		for _, m := range round {
+			header.Planned += len(r.cases) * r.mostRails(m)
+		}
+	}
+	if r.record, err = recording.Start(r.Out, header, nil); err == nil {
+		r.recordIdlePorts()
+	}
+	return err
+}
+
+// runRounds returns why the run is incomplete, if it is.
+func (r *run) runRounds(parent context.Context) error {
+	ctx, stop := context.WithCancelCause(parent)
+	defer stop(nil)
+	r.stop = stop
+	began, done := time.Now(), 0
+	if r.Budget > 0 {
+		defer time.AfterFunc(r.Budget, func() { stop(errBudget) }).Stop()
+	}
+	for index, round := range r.timetable.all() {
+		// A round that would not fit is not begun, so that every node is sampled as often as the others.
+		if spent := time.Since(began); r.Schedule == Sample && done > 0 && spent+spent/time.Duration(done) > r.Budget {
+			stop(errBudget)
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		before := r.ran.Load()
+		if r.runRound(ctx, round); r.ran.Load() > before {
+			done++
+			r.logf("round %d/%d: %d run so far, %d went wrong", index+1, r.timetable.rounds, r.ran.Load(), r.wrong.Load())
+		}
+	}
+	switch {
+	case parent.Err() != nil:
+		return runner.ErrInterrupted
+	case r.sampleIsOver(ctx):
+		return nil
+	}
+	return context.Cause(ctx)
+}
+
+func (r *run) sampleIsOver(ctx context.Context) bool {
+	return r.Schedule == Sample && errors.Is(context.Cause(ctx), errBudget)
+}
+
+func (r *run) runRound(ctx context.Context, round []meeting) {
+	var together *barrier
+	if r.Schedule == Incast {
+		together = newBarrier(len(round))
+	}
+	var meetings sync.WaitGroup
+	for _, m := range round {
+		meetings.Go(func() {
+			defer together.leave()
+			if err := r.meet(ctx, m, together); err != nil {
+				r.stop(err)
+			}
+		})
+	}
+	meetings.Wait()
+}
+
+func (r *run) logf(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	fmt.Fprintln(r.Log, findings.Printable(fmt.Sprintf(format, args...)))
+}

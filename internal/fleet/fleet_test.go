@@ -1,0 +1,273 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"verbstress/internal/culprit"
+	"verbstress/internal/exit"
+	"verbstress/internal/fleet/standin"
+	"verbstress/results"
+	"verbstress/runner"
+	"verbstress/runner/pair"
+	"verbstress/runner/plan"
+	"verbstress/runner/protocol"
+	"verbstress/runner/site"
+	"verbstress/scenarios"
+	"verbstress/verbs/ibv"
+)
+
+// rig is a fleet of stand-ins named n0, n1 and so on, which run the pingpong scenario twice.
+type rig struct {
+	*testing.T
+	Options
+	agents []*standin.Agent
+	dials  atomic.Int64
+	log    bytes.Buffer
+}
+
+func newRig(t *testing.T, nodes int) *rig {
+	r := &rig{T: t}
+	r.Out, r.Options.Log = t.TempDir(), &r.log
+	for i := range nodes {
+		r.agents = append(r.agents, &standin.Agent{Name: fmt.Sprint("n", i), Devices: []results.Device{standin.Device("ib0", uint16(i+1), ibv.PortActive)}})
+	}
+	return r
+}
+
+func pingPong(t testing.TB) []scenarios.Case {
+	selected, err := scenarios.Select([]string{"pingpong"})
+	require.NoError(t, err)
+	cases, err := scenarios.Expand(selected, nil)
+	require.NoError(t, err)
+	return cases[:1]
+}
+
+// run leaves any hosts named "down" without an agent.
+func (r *rig) run(ctx context.Context) (*results.Run, error) {
+	var hosts []string
+	addresses := map[string]string{}
+	for _, a := range r.agents {
+		address, err := a.Listen()
+		require.NoError(r, err)
+		defer a.Kill()
+		hosts, addresses[a.Name] = append(hosts, a.Name), address
+	}
+	dial := func(host string) pair.Dialer {
+		return func(ctx context.Context) (net.Conn, error) {
+			if r.dials.Add(1); host == "down" {
+				return nil, syscall.EHOSTUNREACH
+			}
+			return site.Remote(addresses[host], standin.Token)(ctx)
+		}
+	}
+	open := func(context.Context) (*Agents, error) {
+		return &Agents{Dial: dial, Close: func() error { return nil }}, nil
+	}
+	dir, err := Run(ctx, append(pingPong(r.T), pingPong(r.T)...), Site{Hosts: hosts, Open: open}, r.Options)
+	if dir == "" {
+		return nil, err
+	}
+	saved, readErr := results.Open(dir)
+	require.NoError(r, readErr)
+	return saved, err
+}
+
+func (r *rig) finish() *results.Run {
+	saved, err := r.run(r.Context())
+	require.NoError(r, err)
+	require.True(r, saved.Complete)
+	require.Len(r, saved.Cases, saved.Planned)
+	return saved
+}
+
+// onNth acts at an agent's nth call of a method.
+func onNth[In, Out any](a *standin.Agent, method protocol.Method[In, Out], nth int64, act func()) {
+	var calls atomic.Int64
+	a.Before = func(called string) {
+		if called == string(method) && calls.Add(1) == nth {
+			act()
+		}
+	}
+}
+
+func suspects(saved *results.Run) (named []string) {
+	var matrix culprit.Matrix
+	for i := range saved.Cases {
+		matrix.Add(&saved.Cases[i])
+	}
+	for _, s := range matrix.Suspects() {
+		named = append(named, fmt.Sprint(s.Kind, " ", s.Node))
+	}
+	return named
+}
+
+func requireEachPairPassedTwice(t *testing.T, saved *results.Run, nodes int) {
+	passes := map[results.Pair[string]]int{}
+	for _, c := range saved.Cases {
+		require.Equal(t, results.VerdictPass, c.Verdict, c.Reason)
+		passes[c.Nodes]++
+	}
+	require.Len(t, passes, nodes*(nodes-1)/2)
+	require.Len(t, saved.Cases, 2*len(passes))
+	require.Len(t, saved.Nodes, nodes)
+}
+
+func TestAllPairs(t *testing.T) {
+	r := newRig(t, 7)
+	requireEachPairPassedTwice(t, r.finish(), 7)
+	assert.EqualValues(t, 7, r.dials.Load(), "a session lasts the run")
+}
+
+func TestABadNodeCostsOnlyItsOwnPairs(t *testing.T) {
+	for name, test := range map[string]struct {
+		spoil   func(*testing.T, *standin.Agent)
+		suspect string
+	}{
+		"down": {func(_ *testing.T, a *standin.Agent) { a.Name = "down" }, "node-down down"},
+		"dies": {func(_ *testing.T, a *standin.Agent) {
+			onNth(a, protocol.Await, 3, func() { a.Kill(); time.Sleep(time.Second) })
+		}, "node-lost n2"},
+		"freezes": {func(t *testing.T, a *standin.Agent) {
+			var begun atomic.Int64
+			a.Before = func(method string) {
+				if begun.Load() >= 3 || method == string(protocol.Begin) && begun.Add(1) >= 3 {
+					<-t.Context().Done()
+				}
+			}
+		}, "node-lost n2"},
+		"hangs in a call": {func(_ *testing.T, a *standin.Agent) { a.Hangs = true }, "node n2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, 6)
+			test.spoil(t, r.agents[2])
+			bad, saved := r.agents[2].Name, r.finish()
+			require.Len(t, saved.Cases, 30)
+			for _, c := range saved.Cases {
+				if c.Nodes.A != bad && c.Nodes.B != bad {
+					assert.Equal(t, results.VerdictPass, c.Verdict, c.Nodes)
+				}
+			}
+			assert.LessOrEqual(t, saved.Count(results.VerdictFail), 1)
+			assert.LessOrEqual(t, r.dials.Load(), int64(6+1), "it is tried once more at most")
+			assert.Equal(t, 1, strings.Count(r.log.String(), bad+" is out of the run"), r.log.String())
+			assert.Equal(t, []string{test.suspect}, suspects(saved))
+		})
+	}
+}
+
+func TestIncastStartsTogether(t *testing.T) {
+	r := newRig(t, 4)
+	r.Schedule = Incast
+	var slowIsReady, early atomic.Bool
+	onNth(r.agents[1], protocol.Connect, 1, func() { time.Sleep(200 * time.Millisecond); slowIsReady.Store(true) })
+	onNth(r.agents[0], protocol.Begin, 1, func() { early.Store(!slowIsReady.Load()) })
+	saved := r.finish()
+	assert.False(t, early.Load())
+	assert.Equal(t, 4*3*2, saved.Count(results.VerdictPass))
+	assert.Len(t, saved.Nodes, 4)
+	assert.EqualValues(t, 4+4*3, r.dials.Load())
+}
+
+func TestIncastGoesOnWithoutASender(t *testing.T) {
+	r := newRig(t, 4)
+	r.Schedule, r.agents[1].Name = Incast, "down"
+	assert.Equal(t, 3*2*2, r.finish().Count(results.VerdictPass))
+}
+
+func TestRails(t *testing.T) {
+	for rails, passes := range map[plan.Rails]int{plan.SameRails: 2, plan.AllRails: 4} {
+		r := newRig(t, 3)
+		r.Rails = rails
+		for i, a := range r.agents {
+			a.Devices = append(a.Devices, standin.Device("ib1", uint16(100+i), ibv.PortActive), standin.Device("uncabled", 0, ibv.PortDown))
+		}
+		saved := r.finish()
+		assert.Equal(t, 3*2*passes, saved.Count(results.VerdictPass))
+		assert.Zero(t, saved.Count(results.VerdictError))
+
+		r.agents[1].Devices[1].Ports[0].State = ibv.PortDown
+		saved = r.finish()
+		assert.Equal(t, 1, saved.Count(results.VerdictError))
+		assert.Contains(t, saved.Cases[0].Reason, "n1 has no usable port: ib1 port 1")
+	}
+}
+
+func TestABudgetCompletesASampleAndStopsTheRest(t *testing.T) {
+	r := newRig(t, 8)
+	r.Schedule, r.Budget = Sample, 500*time.Millisecond
+	onNth(r.agents[0], protocol.Await, 3, func() { time.Sleep(r.Budget) })
+	saved := r.finish()
+	assert.LessOrEqual(t, len(saved.Cases), 16)
+	assert.Equal(t, len(saved.Cases), saved.Count(results.VerdictPass, results.VerdictSkipped))
+
+	r.Schedule = All
+	onNth(r.agents[0], protocol.Await, 3, func() { time.Sleep(r.Budget) })
+	_, err := r.run(t.Context())
+	require.ErrorIs(t, err, errBudget)
+	r.Resume, r.Budget = true, 0
+	requireEachPairPassedTwice(t, r.finish(), 8)
+}
+
+func TestResumeAfterAnInterrupt(t *testing.T) {
+	r := newRig(t, 6)
+	r.Seed = 7
+	ctx, interrupt := context.WithCancel(t.Context())
+	onNth(r.agents[0], protocol.Connect, 4, interrupt)
+	saved, err := r.run(ctx)
+	require.ErrorIs(t, err, runner.ErrInterrupted)
+	require.False(t, saved.Complete)
+
+	r.Resume, r.Seed, r.Schedule = true, 8, Ring
+	_, err = r.run(t.Context())
+	require.ErrorContains(t, err, "other hosts, scenarios or settings")
+	r.Schedule = All
+	resumed := r.finish()
+	requireEachPairPassedTwice(t, resumed, 6)
+	assert.Equal(t, saved.Dir, resumed.Dir)
+	assert.EqualValues(t, 7, resumed.Cases[29].Seed)
+
+	_, err = r.run(t.Context())
+	assert.Equal(t, exit.BadUsage, exit.Code(err))
+}
+
+func TestResumeAfterAKillAtAnyByte(t *testing.T) {
+	r := newRig(t, 4)
+	path := filepath.Join(r.finish().Dir, "record.jsonl")
+	whole, err := os.ReadFile(path)
+	require.NoError(t, err)
+	r.Resume = true
+	for length := bytes.IndexByte(whole, '\n'); length < len(whole)-1; length += len(whole) / 23 {
+		require.NoError(t, os.WriteFile(path, whole[:length], 0o600))
+		requireEachPairPassedTwice(t, r.finish(), 4)
+	}
+}
+
+func TestAFullDiskStopsTheRun(t *testing.T) {
+	r := newRig(t, 8)
+	var usual syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 60_000, Max: usual.Max}))
+	saved, err := r.run(t.Context())
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual))
+	require.ErrorIs(t, err, syscall.EFBIG)
+	assert.Regexp(t, `^cannot save results: .*\n.*--resume$`, err.Error())
+	assert.False(t, saved.Complete)
+	assert.Positive(t, saved.Count(results.VerdictPass))
+
+	r.Resume = true
+	requireEachPairPassedTwice(t, r.finish(), 8)
+}

@@ -1,0 +1,65 @@
+package fleet
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"verbstress/internal/exit"
+	"verbstress/results"
+)
+
+// past is what a run did before it was resumed.
+type past struct {
+	writer *results.Writer
+	cases  int
+	// turns counts each meeting's cases that have a result. They are always its first.
+	turns map[int]int
+	// cutShort holds the numbers of the cases that have none.
+	cutShort map[results.Slot]int
+}
+
+// digest stands for all that gives a slot its meaning, but for the seed.
+func (r *run) digest(hosts []string) string {
+	sum := sha256.New()
+	_ = json.NewEncoder(sum).Encode([]any{hosts, r.cases, r.Schedule, r.FanIn, r.Want, r.Rails}) // Plain data cannot fail.
+	return hex.EncodeToString(sum.Sum(nil)[:16])
+}
+
+// reopen takes over the newest incomplete run.
+func (r *run) reopen(plan string) error {
+	dir, err := results.FindIncomplete(r.Out)
+	if err != nil {
+		return exit.Usagef("nothing to resume: %w", err)
+	}
+	writer, err := results.Reopen(dir)
+	if err != nil {
+		return err
+	}
+	r.past = &past{writer: writer, turns: map[int]int{}, cutShort: map[results.Slot]int{}}
+	saved, err := results.Scan(dir, r.past.add)
+	if err == nil && saved.Plan != plan {
+		err = fmt.Errorf("%s was run with other hosts, scenarios or settings: give --resume with the command that began it", dir)
+	}
+	if err != nil {
+		return exit.Usage(errors.Join(err, writer.Close()))
+	}
+	r.Seed = saved.Seed
+	for _, node := range saved.Nodes {
+		r.described[node.Name] = true
+	}
+	r.logf("resuming %s after %d of %d cases", dir, r.past.cases-len(r.past.cutShort), saved.Planned)
+	return nil
+}
+
+func (p *past) add(number int, record results.CaseRecord) {
+	p.cases++
+	// A case that had failed before it was cut short keeps its evidence.
+	if record.Outcome == nil && record.Judge().Verdict != results.VerdictFail {
+		p.cutShort[record.Slot] = number
+	} else {
+		p.turns[record.Slot.Meeting] = max(p.turns[record.Slot.Meeting], record.Slot.Turn+1)
+	}
+}

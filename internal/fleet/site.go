@@ -1,0 +1,75 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+
+	"verbstress/internal/lab"
+	"verbstress/internal/launch"
+	"verbstress/runner/pair"
+	"verbstress/runner/site"
+)
+
+// Site is the nodes of a fleet, and how to get at their agents.
+type Site struct {
+	Hosts []string
+	Lab   bool
+	// Open starts whatever has to be started. It is not called for a run that is refused.
+	Open func(context.Context) (*Agents, error)
+}
+
+// Agents is an open site.
+type Agents struct {
+	Dial func(host string) pair.Dialer
+	// Fabric is nil outside the lab.
+	Fabric pair.Fabric
+	Close  func() error
+}
+
+// Standing uses agents that are already running.
+func Standing(hosts []string, token string) Site {
+	return Site{Hosts: hosts, Open: func(context.Context) (*Agents, error) {
+		return &Agents{Dial: func(host string) pair.Dialer { return site.Remote(host, token) }, Close: func() error { return nil }}, nil
+	}}
+}
+
+// Launched starts an agent on each host, for the length of the run.
+func Launched(hosts []string, options launch.Options) Site {
+	return Site{Hosts: hosts, Open: func(ctx context.Context) (*Agents, error) {
+		started, err := launch.Start(ctx, hosts, options)
+		if err != nil {
+			return nil, err
+		}
+		return &Agents{Close: started.Close, Dial: func(host string) pair.Dialer {
+			return func(ctx context.Context) (net.Conn, error) {
+				address, err := started.Address(ctx, host)
+				if err != nil {
+					return nil, err
+				}
+				return site.Remote(address, started.Token)(ctx)
+			}
+		}}, nil
+	}}
+}
+
+// Guests boots a lab.
+func Guests(config lab.Config) (Site, error) {
+	size := lab.Config{Nodes: config.Nodes, Ports: 1, CPUs: 1, MemoryMiB: 1024} // Start checks the rest.
+	if err := size.CheckSize(); err != nil {
+		return Site{}, err
+	}
+	var hosts []string
+	for number := range config.Nodes {
+		hosts = append(hosts, fmt.Sprintf("node%d", number+1))
+	}
+	return Site{Hosts: hosts, Lab: true, Open: func(ctx context.Context) (*Agents, error) {
+		started, err := site.StartLab(ctx, config)
+		if err != nil {
+			return nil, err
+		}
+		dial := func(host string) pair.Dialer { return site.Guest(started, started.Nodes()[slices.Index(hosts, host)]) }
+		return &Agents{Dial: dial, Fabric: site.LabFabric(started), Close: started.Close}, nil
+	}}, nil
+}

@@ -1,0 +1,167 @@
+// Package standin serves the agents' real handshake and protocol with no worker and no device behind it.
+// It is for testing and measuring the coordinator, and says nothing of verbs.
+package standin
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/creachadair/jrpc2"
+	"github.com/creachadair/jrpc2/handler"
+
+	"verbstress/internal/host"
+	"verbstress/results"
+	"verbstress/runner/protocol"
+	"verbstress/scenarios"
+	"verbstress/verbs/ibv"
+	"verbstress/verbs/pump"
+)
+
+// Token is every stand-in's secret.
+const Token = "stand-in"
+
+// Agent is one node. Set its fields before Listen.
+type Agent struct {
+	Name    string
+	Devices []results.Device
+	// Before, if set, sees each call first, and may block it.
+	Before func(method string)
+	// Hangs makes every worker hang in its first call to make a link.
+	Hangs bool
+
+	stop context.CancelFunc
+}
+
+// Device is an InfiniBand adapter with one port, in this state.
+func Device(name string, lid uint16, state ibv.PortState) results.Device {
+	const plenty = 1 << 15
+	return results.Device{
+		Name: name,
+		DeviceAttr: ibv.DeviceAttr{
+			Firmware: "stand-in", Ports: 1, MaxQP: plenty, MaxQPWR: plenty, MaxSGE: 30, MaxReadSGE: 30, MaxCQE: plenty, MaxMR: plenty,
+			MaxReadsIn: 16, MaxReadsOut: 16,
+		},
+		Ports: []results.Port{{
+			Number: 1, GIDs: []ibv.GIDEntry{{GID: ibv.GID{0xfe, 0x80, 14: byte(lid >> 8), 15: byte(lid)}}}, PKeys: []ibv.PKeyEntry{{Key: 0xffff}},
+			PortAttr: ibv.PortAttr{State: state, LinkLayer: ibv.InfiniBand, ActiveMTU: 4096, MaxMTU: 4096, MaxMessage: 1 << 30, LID: lid, SMLID: 1},
+		}},
+	}
+}
+
+// Listen serves on a loopback port until Kill, and returns its address.
+func (a *Agent) Listen() (string, error) {
+	gate, err := protocol.NewGate(Token)
+	if err != nil {
+		return "", err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	var ctx context.Context
+	ctx, a.stop = context.WithCancel(context.Background())
+	context.AfterFunc(ctx, func() { listener.Close() })
+	settings := *a
+	go func() {
+		for raw, err := listener.Accept(); err == nil; raw, err = listener.Accept() {
+			go func() {
+				defer context.AfterFunc(ctx, func() { raw.Close() })()
+				if conn, err := gate.Admit(ctx, raw); err == nil {
+					_ = protocol.StartServer(conn, settings.newSession()).Wait() // It ends when either side hangs up.
+				}
+			}()
+		}
+	}()
+	return listener.Addr().String(), nil
+}
+
+// Kill closes the listener and every session.
+func (a *Agent) Kill() { a.stop() }
+
+type session struct {
+	agent   *Agent
+	methods handler.Map
+	mu      sync.Mutex
+	flow    pump.Flow
+}
+
+func (s *session) Assign(_ context.Context, method string) jrpc2.Handler {
+	serve := s.methods[method]
+	if s.agent.Before == nil || serve == nil {
+		return serve
+	}
+	return func(ctx context.Context, request *jrpc2.Request) (any, error) {
+		s.agent.Before(method)
+		return serve(ctx, request)
+	}
+}
+
+func answer[In, Out any](s *session, method protocol.Method[In, Out], out Out) {
+	method.Serve(s.methods, func(context.Context, In) (Out, error) { return out, nil })
+}
+
+// timed is the news of a request that makes these verbs calls.
+func timed(calls ...string) protocol.News {
+	news := protocol.News{Calls: map[string][]time.Duration{}}
+	for i, call := range calls {
+		news.Calls[call] = append(news.Calls[call], time.Duration(i+1)*37_123)
+	}
+	return news
+}
+
+func (a *Agent) newSession() *session {
+	type nothing = protocol.Reply[protocol.Nothing]
+	s := &session{agent: a, methods: handler.Map{}}
+	answer(s, protocol.Hello, protocol.Greeting{Identity: host.Identity{Hostname: a.Name, BootID: a.Name, Memlock: host.Unlimited}})
+	protocol.Ping.Serve(s.methods, func(context.Context, protocol.Nothing) (protocol.Clock, error) {
+		return protocol.Clock{UnixNano: time.Now().UnixNano()}, nil
+	})
+	answer(s, protocol.Spawn, protocol.Spawned{PID: 1})
+	answer(s, protocol.Mark, protocol.Nothing{})
+	answer(s, protocol.Look, protocol.Sight{})
+	answer(s, protocol.Census, results.Holdings{})
+	answer(s, protocol.Devices, protocol.Reply[[]results.Device]{Value: a.Devices})
+	answer(s, protocol.Inspect, protocol.Reply[results.Evidence]{})
+	answer(s, protocol.Create, a.created())
+	answer(s, protocol.Connect, nothing{News: timed("ibv_modify_qp", "ibv_modify_qp")})
+	answer(s, protocol.Destroy, nothing{News: timed("ibv_destroy_qp", "ibv_destroy_cq", "ibv_dereg_mr", "ibv_dealloc_pd")})
+	answer(s, protocol.Settle, protocol.Reply[protocol.Settlement]{Value: protocol.Settlement{Alive: true}})
+	answer(s, protocol.Steer, nothing{})
+	answer(s, protocol.Release, nothing{})
+	protocol.Begin.Serve(s.methods, func(_ context.Context, request protocol.BeginRequest) (nothing, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.flow = request.Flow
+		return nothing{}, nil
+	})
+	protocol.Await.Serve(s.methods, s.await)
+	return s
+}
+
+func (a *Agent) created() protocol.Reply[protocol.End] {
+	if a.Hangs {
+		hang := results.Observation{Kind: scenarios.KindHang, Call: "ibv_create_qp", Time: time.Now()}
+		return protocol.Reply[protocol.End]{News: protocol.News{Gone: results.Hung, Seen: []results.Observation{hang}}}
+	}
+	return protocol.Reply[protocol.End]{
+		Value: protocol.End{Lanes: []pump.Remote{{QPNs: []uint32{4242}, Address: 1 << 46, RKeys: []uint32{1 << 20}}}},
+		News:  timed("ibv_alloc_pd", "ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_modify_qp"),
+	}
+}
+
+// await reports the whole flow as done, with its round trips spread over twenty buckets.
+func (s *session) await(context.Context, protocol.AwaitRequest) (protocol.Reply[protocol.FlowState], error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	count := s.flow.Iters
+	state := protocol.FlowState{Phase: pump.Done, Sent: []pump.Dispatch{{Arrivals: count}}, Tally: results.Tally{
+		Posted: count, Completed: count, Received: count, Bytes: count * int64(s.flow.Largest()), Elapsed: time.Duration(count) * 2400,
+	}}
+	const buckets = 20
+	for i := int64(0); s.flow.Starts && i < buckets; i++ {
+		state.Latency = append(state.Latency, results.Bucket{Nanoseconds: 2000 + 40*i, Count: (count + i) / buckets})
+	}
+	return protocol.Reply[protocol.FlowState]{Value: state}, nil
+}
