@@ -1,0 +1,52 @@
+package main
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"verbstress/internal/exit"
+	"verbstress/internal/search"
+)
+
+func init() { subcommands = append(subcommands, newHuntCommand) }
+
+func newHuntCommand() *cobra.Command {
+	var f searchFlags
+	var duration time.Duration
+	var seed uint64
+	cmd := &cobra.Command{
+		Use:   "hunt",
+		Short: "Run generated scenarios, and shrink whatever fails",
+		Long: `Hunt makes valid scenarios from a seed, within what the devices report. It shrinks each failure to a .yaml
+file in --out, and goes on around it. Outside the lab it needs --allow-disruptive, since it looks for driver bugs.`,
+		Example: `  verbstress hunt --lab --duration 5m
+  verbstress hunt --peer node2 --allow-disruptive --duration 8h --set traffic_class=106
+  verbstress hunt --lab --kernel 6.1 --seed 7 --out found --json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if duration <= 0 {
+				return exit.Usagef("--duration must be above 0")
+			}
+			options, err := f.options()
+			if err != nil {
+				return err
+			}
+			if options.Seed = seed; !cmd.Flags().Changed("seed") {
+				options.Seed = uint64(rand.Uint32())
+			}
+			ctx, stop := untilSignal(cmd.Context())
+			defer stop()
+			hunted, err := search.Hunt(ctx, duration, options)
+			if hunted == nil {
+				return err
+			}
+			return f.conclude(cmd, hunted, err)
+		},
+	}
+	f.add(cmd)
+	cmd.Flags().DurationVar(&duration, "duration", 5*time.Minute, "how long to go on, shrinking included")
+	cmd.Flags().Uint64Var(&seed, "seed", 0, "the seed that scenarios are made from; random if left out")
+	return cmd
+}

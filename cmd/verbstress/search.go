@@ -1,0 +1,95 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"verbstress/internal/exit"
+	"verbstress/internal/search"
+	"verbstress/runner"
+	"verbstress/scenarios"
+)
+
+// searchFlags are those that replay, shrink and hunt share.
+type searchFlags struct {
+	where            whereFlags
+	guests           int
+	set              []string
+	out              string
+	json             bool
+	hostFaults, risk bool
+}
+
+func (f *searchFlags) add(cmd *cobra.Command) {
+	f.where.add(cmd)
+	flags := cmd.Flags()
+	flags.IntVar(&f.guests, "nodes", 2, "the lab's guests: 2, or 1 for loopback")
+	flags.StringArrayVar(&f.set, "set", nil, "give every connect a default, such as sl=3, as `KEY=VALUE`")
+	flags.StringVar(&f.out, "out", runner.DefaultOut, "save in `DIR`")
+	flags.BoolVar(&f.json, "json", false, "print the result as JSON")
+	flags.BoolVar(&f.hostFaults, "allow-host-faults", false, "let faults change this host, and once-only kernel warnings be armed again")
+	flags.BoolVar(&f.risk, "allow-disruptive", false, "run what may wedge a node or hurt its other users")
+}
+
+func (f *searchFlags) options() (options search.Options, err error) {
+	if options.Options, err = f.where.options(); err != nil {
+		return options, err
+	}
+	options.Guests, options.Out, options.AllowHostFaults, options.AllowDisruptive = f.guests, f.out, f.hostFaults, f.risk
+	switch {
+	case f.guests != 1 && f.guests != 2:
+		return options, exit.Usagef("--nodes is 1 or 2, not %d", f.guests)
+	case f.where.cmd.Flags().Changed("nodes") && options.Lab == nil:
+		return options, exit.Usagef("--nodes needs --lab")
+	}
+	settings, err := scenarios.ParseSettings(f.set)
+	if err == nil {
+		options.Defaults, err = settings.ConnectDefaults()
+	}
+	return options, exit.Usage(err)
+}
+
+// savedFlags add the choice of a saved case.
+type savedFlags struct {
+	searchFlags
+	number int
+}
+
+func (f *savedFlags) add(cmd *cobra.Command) {
+	f.searchFlags.add(cmd)
+	cmd.Flags().IntVar(&f.number, "case", 0, "take case `N` of the run, from 1, in place of the first failure")
+}
+
+func (f *savedFlags) load(dir string) (saved search.Saved, options search.Options, err error) {
+	if f.where.cmd.Flags().Changed("case") && f.number < 1 {
+		return saved, options, exit.Usagef("--case counts from 1")
+	}
+	if options, err = f.options(); err == nil {
+		saved, err = search.Load(dir, f.number)
+	}
+	return saved, options, err
+}
+
+type searchResult interface {
+	WriteText(io.Writer) error
+	Exit() error
+}
+
+// conclude prints a result. A failure outranks an error that came after it.
+func (f *searchFlags) conclude(cmd *cobra.Command, result searchResult, searchErr error) (err error) {
+	if f.json {
+		encoder := json.NewEncoder(cmd.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(result)
+	} else {
+		err = result.WriteText(cmd.OutOrStdout())
+	}
+	if err = cmp.Or(searchErr, err); err != nil && exit.Code(result.Exit()) == exit.Failed {
+		cmd.PrintErrln("verbstress:", err)
+		err = nil
+	}
+	return cmp.Or(err, result.Exit())
+}

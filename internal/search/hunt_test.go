@@ -1,0 +1,191 @@
+package search
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"verbstress/internal/exit"
+	"verbstress/results"
+	"verbstress/runner/pair"
+	"verbstress/scenarios"
+)
+
+func generate(t *testing.T, seed uint64, l limits, count int) (cases []scenarios.Case) {
+	g := newGenerator(seed, l)
+	for range count {
+		c, err := g.next()
+		require.NoError(t, err)
+		cases = append(cases, c)
+	}
+	return cases
+}
+
+// huntFor hunts until this many scenarios have run.
+func huntFor(t *testing.T, o *oracle, seed uint64, scenarios int) *hunter {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	defer cancel(nil)
+	h := newHunter(o.rig(), newGenerator(seed, softLimits()))
+	h.keep = func(*Reproducer) error { return nil }
+	h.recorder = func() pair.Recorder {
+		if h.Scenarios == scenarios {
+			cancel(errOutOfTime)
+		}
+		return nil
+	}
+	_ = h.hunt(ctx) // Stopped holds it.
+	return h
+}
+
+func healthy(request) *results.Observation { return nil }
+
+func TestTheSameSeedGivesTheSameScenarios(t *testing.T) {
+	want := generate(t, 7, softLimits(), 30)
+	assert.Equal(t, want, generate(t, 7, softLimits(), 30))
+	assert.NotEqual(t, want[0], generate(t, 8, softLimits(), 1)[0])
+
+	// Counters add variations between the numbered scenarios, and change none of them.
+	o := &oracle{bug: healthy, counter: func(c scenarios.Case) string {
+		if c.Steps[0].Connect.SRQ != nil {
+			return "rnr"
+		}
+		return ""
+	}}
+	huntFor(t, o, 7, len(want)+variations)
+	isVariation := func(c scenarios.Case) bool { return strings.Contains(c.Name, ".") }
+	first := slices.IndexFunc(o.ran, isVariation)
+	require.Positive(t, first)
+	assert.NotNil(t, o.ran[first].Steps[0].Connect.SRQ)
+	assert.NotEqual(t, o.ran[first-1].Steps, o.ran[first].Steps)
+	assert.Equal(t, want, slices.DeleteFunc(o.ran[1:], isVariation))
+}
+
+func TestScenariosAreValidAndCoverTheFormat(t *testing.T) {
+	var text strings.Builder
+	for _, c := range generate(t, 1, softLimits(), 120) {
+		assert.Equal(t, c.Steps, parse(t, string(c.YAML())).Steps)
+		text.Write(c.YAML())
+	}
+	for _, want := range []string{
+		"transport: uc", "transport: ud", "via: cm", "srq: true", "mtu: 256", "psn: 16777215", "inline: max", "mrs: 17", "api: wr", "threads: 2",
+		"op: send_imm", "op: write,", "op: write_imm", "op: read", "op: fetch_add", "op: cmp_swap", "mix:", "pingpong", "bidirectional",
+		"size: 0", "size: 1023", "size: 1K", "size: 1025", "size: inline+1", "sges: 32", "signal_every: 16", "post_list: 16", "depth: 1,",
+		"repeat:", "link: beside", "qp-destroy", "qp-reset",
+	} {
+		assert.Contains(t, text.String(), want)
+	}
+}
+
+func TestScenariosStayWithinTheDevices(t *testing.T) {
+	l := softLimits()
+	small := &l.route.B
+	small.Device.MaxSGE, small.Device.MaxSRQ, small.Device.MaxQP, small.Device.Atomics, small.Port.ActiveMTU = 2, 0, 4, false, 512
+	small.Port.MaxMessage = 4096
+	for _, c := range generate(t, 1, l, 40) {
+		assert.NotRegexp(t, `srq|fetch_add|cmp_swap|mtu: (512|1K|2K)|sges: ([3-9]|\d\d)|qps: ([5-9]|\d\d)|size: (\d{5}|[5-9]K|\d\dK)`, stepsText(c))
+	}
+	l.pinned = 0
+	_, err := newGenerator(1, l).next()
+	assert.ErrorIs(t, err, errNoRoom)
+}
+
+func TestSteeringReachesMoreCombinations(t *testing.T) {
+	steered, blind := newGenerator(1, softLimits()), map[[3]string]bool{}
+	for range 60 {
+		_, err := steered.next()
+		require.NoError(t, err)
+		// A generator that forgets what it has made has nothing to steer by.
+		forgetful := newGenerator(1, softLimits())
+		forgetful.made = steered.made
+		_, err = forgetful.next()
+		require.NoError(t, err)
+		for combination := range forgetful.tried {
+			blind[combination] = true
+		}
+	}
+	assert.Greater(t, len(steered.tried), len(blind)*11/10)
+}
+
+func TestAHuntGoesOnAroundItsFindings(t *testing.T) {
+	o := &oracle{bug: failsIf(func(r request) bool {
+		return r.op == scenarios.OpWrite && r.size > 600 || r.srq && r.sges > 3 && r.op == scenarios.OpSendImm
+	})}
+	h := huntFor(t, o, 3, 80)
+	var needs []string
+	for _, f := range h.Findings {
+		needs = append(needs, sentence(f.Needs, nil))
+		assert.Equal(t, 1, f.Times)
+	}
+	assert.ElementsMatch(t, []string{"needs operation write and size ≥ 601", "needs SRQ, operation send_imm and SGE count ≥ 4"}, needs)
+	assert.Equal(t, []int{80, 78}, []int{h.Scenarios, h.Passed})
+	assert.Equal(t, exit.Failed, h.Exit())
+}
+
+func TestAHuntEndsWhenEverythingFails(t *testing.T) {
+	h := huntFor(t, &oracle{bug: failsIf(func(request) bool { return true })}, 1, 100)
+	require.Len(t, h.Findings, 1)
+	assert.Equal(t, errAllKnown.Error(), h.Stopped)
+}
+
+func TestABusyMomentRaisesNoAlarm(t *testing.T) {
+	requests := 0
+	o := &oracle{
+		bug: func(request) *results.Observation {
+			requests++
+			return map[int]*results.Observation{50: {Kind: scenarios.KindLoss}, 150: {Kind: scenarios.KindStall}}[requests]
+		},
+		delay: func(request) time.Duration {
+			if requests%97 == 0 || requests > 300 && requests < 400 {
+				return time.Second
+			}
+			return 0
+		},
+	}
+	h := huntFor(t, o, 1, 80)
+	assert.Empty(t, h.Findings)
+	assert.Equal(t, map[Signature]int{"loss": 1, "stall": 1}, h.Unconfirmed)
+	assert.Greater(t, h.runs, h.Scenarios+2*confirmRuns, "the slow steps had a closer look")
+	assert.NoError(t, h.Exit())
+}
+
+func TestBadDataCountsEvenOnce(t *testing.T) {
+	requests := 0
+	h := huntFor(t, &oracle{bug: func(request) *results.Observation {
+		requests++
+		return map[int]*results.Observation{20: {Kind: scenarios.KindCorruption}}[requests]
+	}}, 1, 10)
+	require.Len(t, h.Findings, 1)
+	assert.Equal(t, []int{1, mostMisses + 1}, []int{h.Findings[0].Same, h.Findings[0].Runs})
+	assert.Empty(t, h.Findings[0].Sentence)
+}
+
+func TestAHuntFindsACollapse(t *testing.T) {
+	h := huntFor(t, &oracle{bug: healthy, delay: func(r request) time.Duration {
+		if r.op == scenarios.OpRead && r.sges > 2 {
+			return time.Second
+		}
+		return 0
+	}}, 1, 30)
+	require.Len(t, h.Findings, 1)
+	assert.Equal(t, Signature("throughput collapse"), h.Findings[0].Signature)
+	assert.Contains(t, h.Findings[0].Sentence, "needs operation read and SGE count ≥ 3;")
+}
+
+func TestAHuntWearsADeviceOut(t *testing.T) {
+	bug := failsIf(func(r request) bool { return r.destroyed >= 70 })
+	h := huntFor(t, &oracle{bug: bug, wedges: renewGuests}, 1, 40)
+	require.Len(t, h.Findings, 1)
+	assert.Contains(t, h.Findings[0].Sentence, "needs 70 QPs destroyed first;")
+	assert.Greater(t, h.Findings[0].Times, 1)
+	assert.Empty(t, h.Stopped)
+
+	h = huntFor(t, &oracle{bug: bug, wedges: renewGuests, noGuests: true}, 1, 40)
+	require.Len(t, h.Findings, 1)
+	assert.True(t, h.Findings[0].StaysBroken)
+	assert.Contains(t, h.Stopped, "stays broken")
+}

@@ -1,0 +1,146 @@
+package search
+
+import (
+	"slices"
+
+	"verbstress/scenarios"
+)
+
+const lastPSN = 1<<24 - 1
+
+// reduce drops steps, then settings, and then takes each number that is left to its edge.
+func (s *shrinker) reduce() {
+	s.ranges, s.choices = map[address]span{}, map[address]choice{}
+	shown, failure := s.seen()
+	if from := s.best; stepAt(from, failure.Step) != nil && !s.counted && !s.adopt(focus(from, failure.Step)) &&
+		!s.churn(from, failure.Step, shown.destroyedIn(&failure)) {
+		s.adopt(cutAfter(from, failure.Step))
+	}
+	for before := (*tally)(nil); before != s.tallyOf(s.best); {
+		before = s.tallyOf(s.best)
+		s.dropSteps()
+		s.simplifyMixes()
+		s.shortenTraffic()
+		s.dropSettings()
+	}
+	s.reduced = s.reduced || s.stopped == nil
+	s.findEdges()
+	s.dropSettings()
+	for _, set := range settingsOf(s.best) {
+		if n, _ := set.number(); set.name == "iters" && n == 1 {
+			s.adopt(unset(s.best, set.address))
+		}
+	}
+}
+
+// dropEach drops as many of the items as it can: all at once, or else half by half. Later items go first.
+func dropEach[T any](items []T, drop func([]T) bool) {
+	if len(items) == 0 || drop(items) || len(items) == 1 {
+		return
+	}
+	dropEach(items[len(items)/2:], drop)
+	dropEach(items[:len(items)/2], drop)
+}
+
+func (s *shrinker) dropSteps() {
+	// Dropping a step moves only those after it, and those have had their turn.
+	dropEach(connections(s.best), func(groups [][]string) bool { return s.adopt(without(s.best, slices.Concat(groups...))) })
+	var paths []string
+	for path := range walk(s.best) {
+		paths = append(paths, path)
+	}
+	dropEach(paths, func(paths []string) bool { return s.adopt(without(s.best, paths)) })
+	for _, path := range slices.Backward(paths) {
+		if step := stepAt(s.best, path); step != nil && len(*inner(step)) > 0 {
+			s.adopt(unwrap(s.best, path))
+		}
+	}
+	s.adopt(unnamed(s.best))
+}
+
+// connections groups the positions of each connect and of the steps that use its link, which can only go together.
+func connections(all steps) (groups [][]string) {
+	latest := map[string]int{}
+	for path, step := range walk(all) {
+		link := linkOf(step)
+		if step.Connect != nil {
+			latest[*link], groups = len(groups), append(groups, nil)
+		}
+		if link != nil {
+			groups[latest[*link]] = append(groups[latest[*link]], path)
+		}
+	}
+	return groups
+}
+
+// simplifyMixes puts one shape in the place of a mix or, failing that, drops the shapes that it can.
+func (s *shrinker) simplifyMixes() {
+	for path, step := range walk(s.best) {
+		if step.Traffic == nil {
+			continue
+		}
+		edit := func(change func(*scenarios.Traffic)) bool {
+			all := clone(s.best)
+			change(stepAt(all, path).Traffic)
+			return s.adopt(all)
+		}
+		mix := step.Traffic.Mix
+		alone := slices.ContainsFunc(mix, func(shape scenarios.Shape) bool {
+			return edit(func(t *scenarios.Traffic) { t.Mix, t.Op, t.Size, t.SGEs = nil, shape.Op, shape.Size, shape.SGEs })
+		})
+		for i := len(mix) - 1; i >= 0 && !alone; i-- {
+			edit(func(t *scenarios.Traffic) { t.Mix = slices.Delete(t.Mix, i, i+1) })
+		}
+	}
+}
+
+// shortenTraffic makes later experiments cheap, unless each message may be one more chance for the failure to come.
+func (s *shrinker) shortenTraffic() {
+	for _, set := range settingsOf(s.best) {
+		if n, _ := set.number(); set.name == "psn" && n > lastPSN/2 {
+			s.adopt(set.withNumber(s.best, lastPSN)) // From here, the fewest packets wrap.
+		}
+	}
+	for path, step := range walk(s.best) {
+		if step.Traffic != nil && s.tries == 1 && len(step.During) == 0 {
+			s.adopt(address{path, "iters"}.withNumber(unset(s.best, address{path, "duration"}), 1))
+		}
+	}
+}
+
+// dropSettings returns keys to their defaults, but for those at an edge, and for iters while it keeps experiments short.
+func (s *shrinker) dropSettings() {
+	var keys []address
+	for _, set := range settingsOf(s.best) {
+		if _, atEdge := s.ranges[set.address]; !atEdge && (set.name != "iters" || s.tries > 1) {
+			keys = append(keys, set.address)
+		}
+	}
+	dropEach(keys, func(keys []address) bool { return s.adopt(unset(s.best, keys...)) })
+	if len(s.ranges) == 0 {
+		s.dropMTU()
+	}
+}
+
+// dropMTU tells a failure that needs this MTU from one that needs a size in proportion to the MTU.
+func (s *shrinker) dropMTU() {
+	_, failure := s.seen()
+	connect, size := connectBefore(s.best, failure.Step), address{failure.Step, "size"}
+	set, found := size.in(s.best)
+	if !found || connect == nil || connect.MTU == nil {
+		return
+	}
+	n, _ := set.number()
+	mtu, active := int64(*connect.MTU), s.activeMTU()
+	for _, scaled := range []int64{n/mtu*active + n%mtu, n * active / mtu} {
+		all := size.withNumber(s.best, scaled)
+		if connectBefore(all, failure.Step).MTU = nil; s.adopt(all) {
+			return
+		}
+	}
+}
+
+func (s *shrinker) activeMTU() int64 {
+	shown, _ := s.seen()
+	return int64(min(shown.record.Endpoints.A.ActiveMTU, shown.record.Endpoints.B.ActiveMTU))
+}

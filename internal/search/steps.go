@@ -1,0 +1,228 @@
+package search
+
+import (
+	"encoding/json"
+	"iter"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"verbstress/results"
+	"verbstress/scenarios"
+)
+
+// steps is what a search edits. Every edit is made on a clone.
+type steps = []scenarios.Step
+
+func clone(original steps) (copied steps) {
+	data, err := json.Marshal(original)
+	if err == nil {
+		err = json.Unmarshal(data, &copied)
+	}
+	if err != nil {
+		panic("search: checked steps do not survive JSON: " + err.Error())
+	}
+	return copied
+}
+
+// inner is the list of steps inside a step.
+func inner(step *scenarios.Step) *steps {
+	if step.Repeat != nil {
+		return &step.Repeat.Steps
+	}
+	return &step.During
+}
+
+// walk yields each step with its position as the record writes it, such as 2.1, and before those inside it.
+func walk(all steps) iter.Seq2[string, *scenarios.Step] {
+	return func(yield func(string, *scenarios.Step) bool) { walkUnder("", all, yield) }
+}
+
+func walkUnder(prefix string, all steps, yield func(string, *scenarios.Step) bool) bool {
+	for i := range all {
+		path := prefix + strconv.Itoa(i+1)
+		if !yield(path, &all[i]) || !walkUnder(path+".", *inner(&all[i]), yield) {
+			return false
+		}
+	}
+	return true
+}
+
+// stepAt is nil for a position that the steps do not have.
+func stepAt(all steps, path string) *scenarios.Step {
+	var step *scenarios.Step
+	for part := range strings.SplitSeq(path, ".") {
+		n, err := strconv.Atoi(part)
+		if err != nil || n < 1 || n > len(all) {
+			return nil
+		}
+		step = &all[n-1]
+		all = *inner(step)
+	}
+	return step
+}
+
+// linkOf is the field that names a step's link, or nil.
+func linkOf(step *scenarios.Step) *string {
+	switch {
+	case step.Connect != nil:
+		return &step.Connect.Link
+	case step.Traffic != nil:
+		return &step.Traffic.Link
+	case step.Disconnect != nil:
+		return &step.Disconnect.Link
+	case step.Fault != nil && step.Fault.Kind.Level() == scenarios.LevelLink:
+		return &step.Fault.Link
+	}
+	return nil
+}
+
+// connectBefore is the connect that made the link of the step at path, or nil.
+func connectBefore(all steps, path string) (connect *scenarios.Connect) {
+	user := stepAt(all, path)
+	if user == nil || linkOf(user) == nil {
+		return nil
+	}
+	for _, step := range walk(all) {
+		if step.Connect != nil && step.Connect.Link == *linkOf(user) {
+			connect = step.Connect
+		}
+		if step == user {
+			break
+		}
+	}
+	return connect
+}
+
+// keepOnly returns the steps that keep wants, with any that hold one. It leaves out a repeat that is left empty.
+func keepOnly(all steps, keep func(path string, step *scenarios.Step) bool) steps {
+	all = clone(all)
+	wanted := map[*scenarios.Step]bool{}
+	for path, step := range walk(all) {
+		wanted[step] = keep(path, step)
+	}
+	var prune func(steps) steps
+	prune = func(all steps) (kept steps) {
+		for i := range all {
+			step := &all[i]
+			*inner(step) = prune(*inner(step))
+			if len(*inner(step)) > 0 || wanted[step] && step.Repeat == nil {
+				kept = append(kept, *step)
+			}
+		}
+		return kept
+	}
+	return prune(all)
+}
+
+// without leaves out the steps at these positions, and all inside them.
+func without(all steps, paths []string) steps {
+	return keepOnly(all, func(path string, _ *scenarios.Step) bool {
+		for ; !slices.Contains(paths, path); path = path[:strings.LastIndex(path, ".")] {
+			if !strings.Contains(path, ".") {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// focus keeps the step at path, its connect, and the faults before it or inside it.
+func focus(all steps, path string) steps {
+	connectAt, own, passed := "", connectBefore(all, path), false
+	for at, step := range walk(all) {
+		if own != nil && step.Connect == own {
+			connectAt = at
+		}
+	}
+	return keepOnly(all, func(at string, step *scenarios.Step) bool {
+		needed := at == path || at == connectAt || strings.HasPrefix(at, path+".") || step.Fault != nil && !passed
+		passed = passed || at == path
+		return needed
+	})
+}
+
+// cutAfter leaves out what follows the step at path.
+func cutAfter(all steps, path string) steps {
+	passed := false
+	return keepOnly(all, func(at string, _ *scenarios.Step) bool {
+		needed := !passed || strings.HasPrefix(at, path+".")
+		passed = passed || at == path
+		return needed
+	})
+}
+
+// unwrap puts the steps inside the one at path after it or, for a repeat, in its place.
+func unwrap(all steps, path string) steps {
+	all = clone(all)
+	step, holder := stepAt(all, path), &all
+	if dot := strings.LastIndex(path, "."); dot >= 0 {
+		holder = inner(stepAt(all, path[:dot]))
+	}
+	flat := *inner(step)
+	if step.Repeat == nil {
+		flat = append(steps{{Traffic: step.Traffic}}, flat...)
+	}
+	for i := range *holder {
+		if &(*holder)[i] == step {
+			*holder = slices.Concat((*holder)[:i], flat, (*holder)[i+1:])
+			break
+		}
+	}
+	return all
+}
+
+// unnamed moves every step to the unnamed link.
+func unnamed(all steps) steps {
+	all = clone(all)
+	for _, step := range walk(all) {
+		if link := linkOf(step); link != nil {
+			*link = ""
+		}
+	}
+	return all
+}
+
+// bare is a record's steps with no expectation, no key that only repeats its default, and a number for each size
+// such as mtu+1, so that one setting can change without moving another.
+func bare(record results.CaseRecord) steps {
+	all := clone(record.Scenario.Steps)
+	for _, step := range walk(all) {
+		step.Expect = nil
+	}
+	for _, set := range settingsOf(all) {
+		if set.word() == defaultWords[set.name] && !set.onOneSide() {
+			set.value.SetZero()
+		}
+	}
+	if record.Outcome == nil {
+		return all
+	}
+	for _, ran := range record.Outcome.Traffic {
+		if step := stepAt(all, ran.Step); step != nil && step.Traffic != nil && step.Traffic.Size != nil {
+			*step.Traffic.Size = scenarios.Size{Bytes: scenarios.Bytes(ran.Size)}
+		}
+	}
+	return all
+}
+
+// tidy takes out what edits leave empty, so that equal scenarios have equal text.
+func tidy(all steps) steps {
+	for _, step := range walk(all) {
+		if c := step.Connect; c != nil {
+			c.A, c.B = unlessEmpty(c.A), unlessEmpty(c.B)
+		}
+		if t := step.Traffic; t != nil {
+			t.A, t.B = unlessEmpty(t.A), unlessEmpty(t.B)
+		}
+	}
+	return all
+}
+
+func unlessEmpty[T any](overrides *T) *T {
+	if overrides == nil || reflect.ValueOf(*overrides).IsZero() {
+		return nil
+	}
+	return overrides
+}
