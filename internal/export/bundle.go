@@ -1,0 +1,105 @@
+package export
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"verbstress/internal/exit"
+	"verbstress/internal/report"
+	"verbstress/results"
+	"verbstress/scenarios"
+)
+
+// bundleFolder holds a bundle's files, so that unpacking one litters nothing.
+const bundleFolder = "verbstress-repro/"
+
+// SaveBundle writes a gzipped tar of all that a ticket needs.
+func (c *Case) SaveBundle(path string) error {
+	var bundle bytes.Buffer
+	if err := c.writeBundle(&bundle); err != nil {
+		return err
+	}
+	return exit.Usage(os.WriteFile(path, bundle.Bytes(), 0o644))
+}
+
+func (c *Case) writeBundle(w io.Writer) error {
+	program, err := c.Program()
+	if err != nil {
+		return err
+	}
+	judged := c.Record.Judge()
+	nodes, nodesErr := json.MarshalIndent(c.Nodes, "", "  ")
+	result, resultErr := json.MarshalIndent(judged, "", "  ")
+	var account bytes.Buffer
+	alone := &results.Run{Header: c.Header, Complete: true, Cases: []results.Case{judged}}
+	alone.Planned = 1
+	if err := errors.Join(nodesErr, resultErr, report.Write(&account, alone, "text")); err != nil {
+		return err
+	}
+	zipped := gzip.NewWriter(w)
+	archive := tar.NewWriter(zipped)
+	for _, file := range []struct {
+		name string
+		data []byte
+	}{
+		{"repro.c", program},
+		{"scenario.yaml", c.Record.Scenario.YAML()},
+		{"report.txt", account.Bytes()},
+		{"timeline.txt", timeline(&judged)},
+		{"nodes.json", append(nodes, '\n')},
+		{"result.json", append(result, '\n')},
+	} {
+		header := &tar.Header{Name: bundleFolder + file.name, Mode: 0o644, Size: int64(len(file.data)), ModTime: c.Record.Time}
+		if err := archive.WriteHeader(header); err != nil {
+			return err
+		}
+		if _, err := archive.Write(file.data); err != nil {
+			return err
+		}
+	}
+	return errors.Join(archive.Close(), zipped.Close())
+}
+
+// timeline lists the staged faults, and all that either side saw or logged, counted from the start of the case.
+func timeline(c *results.Case) []byte {
+	type moment struct {
+		at   time.Time
+		side scenarios.Side
+		text string
+	}
+	var moments []moment
+	for _, staged := range c.Staged {
+		moments = append(moments, moment{staged.Time, staged.Fault.Side, fmt.Sprintf("staged %s, step %s", staged.Fault.Kind, staged.Step)})
+	}
+	for _, o := range c.Timeline {
+		text := joinSet(o.Title(), after("step ", o.Step), after("queue ", o.Queue), o.Detail)
+		if o.Count > 1 {
+			text += fmt.Sprintf(", %d times", o.Count)
+		}
+		if o.Injected {
+			text += ", INJECTED"
+		}
+		moments = append(moments, moment{o.Time, o.Side, text})
+	}
+	for _, side := range results.Sides() {
+		if evidence := *c.Evidence.Of(side); evidence != nil {
+			for _, line := range evidence.KernelLog {
+				moments = append(moments, moment{line.Time, side, "kernel: " + line.Text})
+			}
+		}
+	}
+	slices.SortStableFunc(moments, func(x, y moment) int { return x.at.Compare(y.at) })
+	text := fmt.Appendf(nil, "began %s\n", c.Started.UTC().Format(time.RFC3339Nano))
+	for _, m := range moments {
+		text = fmt.Appendf(text, "%+9.3fs  %s\n", m.at.Sub(c.Started).Seconds(), commentText(fmt.Sprintf("%-4s  %s", m.side, m.text)))
+	}
+	return text
+}

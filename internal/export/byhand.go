@@ -1,0 +1,146 @@
+package export
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"verbstress/results"
+	"verbstress/scenarios"
+)
+
+// faultByHand has the program pause while the user stages a fault of the host or the fabric.
+func (g *generator) faultByHand(f scenarios.Fault) {
+	if f.Kind == scenarios.FaultFreeze {
+		at := ""
+		if f.AtCall != "" {
+			at = " as it was about to call " + f.AtCall
+		}
+		g.unstaged(f, fmt.Sprintf("The whole node was frozen%s. For a virtual machine: `virsh suspend NAME`, and `virsh resume NAME`.", at))
+		return
+	}
+	if f.Kind == scenarios.FaultSwitch {
+		g.comment("The recorded fault was in the switch. These commands have the like effect on RoCE that the kernel handles, such as rxe.")
+	}
+	if f.Rail > 0 {
+		g.comment("The recorded fault was on the node's usable port number %d: put that port's names in the commands.", f.Rail)
+	}
+	g.caveat("The program pauses at each fault that C cannot stage, and prints the command to run. " +
+		"The commands name the recorded nodes' interfaces.")
+	for _, sender := range results.Sides() {
+		if f.Side == sender || f.Side == scenarios.SideBoth {
+			for _, c := range g.commands(f, sender) {
+				g.pauseFor(c, time.Duration(f.For))
+			}
+		}
+	}
+}
+
+// A command stages a fault on one side. undo is empty if there is nothing to undo.
+type command struct {
+	side     scenarios.Side
+	do, undo string
+}
+
+func (g *generator) pauseFor(c command, span time.Duration) {
+	g.need("byHand", "wait", "either")
+	if span > 0 && c.undo != "" {
+		c.do, c.undo = fmt.Sprintf("%s; (sleep %v; %s) &", c.do, span.Seconds(), c.undo), ""
+	}
+	g.comment("C cannot stage this. On side %s, as root:", c.side)
+	g.line("/*   %s */", commentText(c.do))
+	if c.undo != "" {
+		g.onSide(c.side, fmt.Sprintf("undo_commands[%d] = %s;", g.handFaults, cString(c.undo)))
+	}
+	g.handFaults++
+	g.line("by_hand(%s, %s);", cSide(c.side), cString(c.do))
+}
+
+func (g *generator) netdev(side scenarios.Side) string {
+	return shellWord(cmp.Or(g.Record.Endpoints.Of(side).Netdev, "INTERFACE"))
+}
+
+func (g *generator) commands(f scenarios.Fault, side scenarios.Side) []command {
+	dev, device := g.netdev(side), shellWord(cmp.Or(g.Record.Endpoints.Of(side).Device, "DEVICE"))
+	one := func(do, undo string) []command { return []command{{side, do, undo}} }
+	switch f.Kind {
+	case scenarios.FaultLinkDown:
+		return one("ip link set dev "+dev+" down", "ip link set dev "+dev+" up")
+	case scenarios.FaultInterfaceMTU:
+		return one(fmt.Sprintf("mtu=$(cat /sys/class/net/%s/mtu); ip link set dev %[1]s mtu %d", dev, int64(f.MTU)), "ip link set dev "+dev+" mtu $mtu")
+	case scenarios.FaultRemoveAddress:
+		address := g.address(side)
+		return one(fmt.Sprintf("ip address del %s dev %s", address, dev), fmt.Sprintf("ip address add %s dev %s", address, dev))
+	case scenarios.FaultRemoveDevice:
+		return one("rdma link del "+device+" &", fmt.Sprintf("rdma link add %s type rxe netdev %s", device, dev))
+	case scenarios.FaultFilter:
+		return []command{g.filter(side, cmp.Or(f.Hook, scenarios.HookInput), longerThan(int64(f.LongerThan)))}
+	case scenarios.FaultARPDefaults:
+		return one("old=$(sysctl -ar 'ipv4.conf.*arp_(ignore|announce|filter)'); echo \"$old\" | sed 's/=.*/= 0/' | sysctl -p -",
+			`echo "$old" | sysctl -p -`)
+	case scenarios.FaultFlushNeighbour:
+		return one("ip neigh flush dev "+dev, "")
+	case scenarios.FaultSwitch:
+		return g.switchCommands(f, side)
+	default:
+		return []command{g.netem(f, side)}
+	}
+}
+
+func (g *generator) address(side scenarios.Side) string {
+	own := g.Record.Endpoints.Of(side).GID.Addr()
+	for _, prefix := range g.route.Of(side).Port.Addresses {
+		if prefix.Addr() == own {
+			return prefix.String()
+		}
+	}
+	return "ADDRESS/LENGTH"
+}
+
+func longerThan(length int64) string {
+	if length <= 0 {
+		return ""
+	}
+	return fmt.Sprintf(" meta length gt %d", length)
+}
+
+func (g *generator) filter(side scenarios.Side, hook scenarios.Hook, condition string) command {
+	table, direction := fmt.Sprintf("inet repro%d", g.handFaults), "iif"
+	if hook == scenarios.HookOutput {
+		direction = "oif"
+	}
+	return command{side, fmt.Sprintf(
+		"nft add table %s; nft add chain %[1]s roce '{ type filter hook %s priority 0; }'; nft add rule %[1]s roce %[3]s %s udp dport 4791%s drop",
+		table, hook, direction, g.netdev(side), condition), "nft delete table " + table}
+}
+
+// switchCommands drops what a side sends as it arrives at the other, since a drop on the way out is a send error.
+func (g *generator) switchCommands(f scenarios.Fault, sender scenarios.Side) (commands []command) {
+	const ethernetHeader = 14
+	if f.LongerThan > 0 {
+		commands = append(commands, g.filter(sender.Other(), scenarios.HookInput, longerThan(int64(f.LongerThan)-ethernetHeader)))
+	}
+	if f.Nth > 0 {
+		commands = append(commands, g.filter(sender.Other(), scenarios.HookInput, fmt.Sprintf(" numgen inc mod 4294967295 == %d", f.Nth-1)))
+	}
+	if f.Loss > 0 || f.Corrupt > 0 || f.Reorder > 0 || f.Delay > 0 {
+		commands = append(commands, g.netem(f, sender))
+	}
+	return commands
+}
+
+func (g *generator) netem(f scenarios.Fault, side scenarios.Side) command {
+	var effects []string
+	// netem reorders only among delayed packets.
+	if delay := time.Duration(f.Delay); delay > 0 || f.Reorder > 0 {
+		effects = append(effects, fmt.Sprintf("delay %dus", cmp.Or(delay, time.Millisecond).Microseconds()))
+	}
+	for i, share := range []scenarios.Share{f.Loss, f.Corrupt, f.Reorder, f.Duplicate} {
+		if share > 0 {
+			effects = append(effects, fmt.Sprintf("%s %.6g%%", []string{"loss", "corrupt", "reorder", "duplicate"}[i], float64(share)*100))
+		}
+	}
+	dev := g.netdev(side)
+	return command{side, fmt.Sprintf("tc qdisc replace dev %s root netem %s", dev, strings.Join(effects, " ")), "tc qdisc del dev " + dev + " root"}
+}

@@ -1,0 +1,146 @@
+package export
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"verbstress/scenarios"
+)
+
+// A linkFault is how C stages a fault on one end of a link.
+type linkFault struct {
+	// code is the statements, a line each, in which @ stands for the link.
+	code string
+	// field declares what the code adds to struct link, and needs names the templates' switches.
+	field, needs string
+	// bothSides is what both sides do next.
+	bothSides string
+}
+
+const reconnect = "reconnect(&@);"
+
+var linkFaults = map[scenarios.FaultKind]linkFault{
+	scenarios.FaultQPError:   {code: "move_qps(&@, IBV_QPS_ERR);", needs: "moveQPs"},
+	scenarios.FaultQPReset:   {code: "move_qps(&@, IBV_QPS_RESET);", needs: "moveQPs"},
+	scenarios.FaultQPDestroy: {code: "destroy_qps(&@);"},
+	scenarios.FaultQPNoAccess: {
+		code: "modify_qps(&@, (struct ibv_qp_attr){.qp_access_flags = 0}, IBV_QP_ACCESS_FLAGS);", needs: "noAccess",
+	},
+
+	scenarios.FaultQPInit:    {code: "@.stay_in_init = true;", field: "bool stay_in_init;", needs: "stayInInit", bothSides: reconnect},
+	scenarios.FaultWrongQPN:  {code: "for (int i = 0; i < @.set.qps; i++)\n\t@.qps[i].remote_qpn = 0xfffffe;", bothSides: reconnect},
+	scenarios.FaultWrongPSN:  {code: "@.set.psn += OFFSET;", bothSides: reconnect},
+	scenarios.FaultWrongGID:  {code: "@.route.is_global = 1;\n@.route.grh.dgid.raw[15] ^= 0x80;", bothSides: reconnect},
+	scenarios.FaultWrongQKey: {code: "@.remote_qkey ^= 1;", bothSides: reconnect},
+
+	scenarios.FaultDeregisterMR: {code: "deregister_memory(&@);"},
+	scenarios.FaultMRNoAccess:   {code: "register_memory(&@, 0);", bothSides: "exchange_keys(&@);"},
+	scenarios.FaultBadRKey:      {code: "@.rkey_flip = 0x55;", field: "uint32_t rkey_flip;", needs: "rkeyFlip"},
+	scenarios.FaultBadLKey:      {code: "@.lkey_flip = 0x55;", field: "uint32_t lkey_flip;", needs: "lkeyFlip"},
+	scenarios.FaultRemoteBounds: {code: "@.remote_shift = 1ULL << 40;", field: "uint64_t remote_shift;", needs: "remoteShift"},
+	scenarios.FaultLocalBounds:  {code: "@.local_shift = @.set.bytes;", field: "uint64_t local_shift;", needs: "localShift"},
+
+	scenarios.FaultWithholdReceives: {code: "@.withhold_receives = true;", field: "bool withhold_receives;", needs: "withhold"},
+	scenarios.FaultDrainSRQ: {
+		code:  "CALL(ibv_modify_srq, @.srq, &(struct ibv_srq_attr){.srq_limit = 1}, IBV_SRQ_LIMIT);\n@.withhold_receives = true;",
+		field: "bool withhold_receives;", needs: "withhold",
+	},
+	scenarios.FaultShortReceive: {code: "@.receive_cut = (@.set.receive_size + 1) / 2;", field: "uint32_t receive_cut;", needs: "receiveCut"},
+	scenarios.FaultNoGRHRoom:    {code: "@.receive_cut = sizeof(struct ibv_grh);", field: "uint32_t receive_cut;", needs: "receiveCut"},
+
+	scenarios.FaultSendQueueOverflow: {
+		code: "@.overflow_send_queue = true;", field: "bool overflow_send_queue;\nuint32_t granted_sends;", needs: "overflow",
+	},
+	scenarios.FaultCQOverrun: {
+		code: "CALL(ibv_resize_cq, @.cq, 1);\n@.hold_polls = true;", field: "bool hold_polls, polls_held;", needs: "holdPolls",
+	},
+	scenarios.FaultLateArm: {
+		code: "@.hold_polls = @.arm_late = true;", field: "bool hold_polls, polls_held;\nbool arm_late;", needs: "holdPolls lateArm events",
+	},
+}
+
+func (g *generator) fault(f scenarios.Fault) {
+	switch f.Kind.Level() {
+	case scenarios.LevelLink:
+		g.faultOnLink(f)
+	case scenarios.LevelProcess:
+		g.faultOnProcess(f)
+	case scenarios.LevelHost, scenarios.LevelLab:
+		g.faultByHand(f)
+	case scenarios.LevelCM:
+		g.unstaged(f, cmFaults[f.Kind])
+	case scenarios.LevelInjected:
+		g.unstaged(f, describeInjection(f))
+	}
+}
+
+func (g *generator) faultOnLink(f scenarios.Fault) {
+	const defaultOffset = 100
+	how := linkFaults[f.Kind]
+	expand := strings.NewReplacer("@", g.link(f.Link), "OFFSET", fmt.Sprint(cmp.Or(f.Offset, defaultOffset))).Replace
+	g.need(strings.Fields(how.needs)...)
+	g.needIf(how.bothSides == reconnect, "reconnect")
+	for field := range strings.Lines(how.field) {
+		if field = strings.TrimSpace(field); !slices.Contains(g.faultFields, field) {
+			g.faultFields = append(g.faultFields, field)
+		}
+	}
+	g.onSide(f.Side, strings.Split(expand(how.code), "\n")...)
+	g.line("%s", expand(cmp.Or(how.bothSides, "meet();")))
+}
+
+func (g *generator) faultOnProcess(f scenarios.Fault) {
+	switch {
+	case f.Kind == scenarios.FaultKill:
+		g.kills++
+		g.onSide(f.Side, fmt.Sprintf("die(%d);", g.kills))
+		fmt.Fprintf(&g.body, "after_kill_%d:\n", g.kills)
+	case !g.has("traffic"):
+		g.comment("With no traffic, a stopped process is the same to the device as an idle one.")
+	case f.For > 0:
+		g.need("stop")
+		g.onSide(f.Side, fmt.Sprintf("stopped_until = now() + %v;", time.Duration(f.For).Seconds()))
+	default:
+		g.need("stop")
+		g.onSide(f.Side, "stopped_until = FOR_GOOD;")
+	}
+	g.line("meet();")
+}
+
+func (g *generator) heal() {
+	if g.has("stop") {
+		g.line("stopped_until = 0;")
+	}
+	if g.has("byHand") {
+		g.need("healByHand")
+		g.line("heal_by_hand();")
+	}
+	g.line("meet();")
+}
+
+var cmFaults = map[scenarios.FaultKind]string{
+	scenarios.FaultCMReject: "Side b answered the next connection request with rdma_reject, and side a got RDMA_CM_EVENT_REJECTED. " +
+		"That needs librdmacm.",
+	scenarios.FaultCMNoListener: "Side a called rdma_connect to a port with no listener. That needs librdmacm: " +
+		"run `rping -c -a ADDRESS_OF_B` with no server there.",
+}
+
+func describeInjection(f scenarios.Fault) string {
+	const how = "INJECTED by verbstress at the provider's function table, and no fault of the driver: "
+	switch {
+	case f.AfterQPs > 0:
+		return fmt.Sprintf("%sibv_poll_cq returned an error for good once %d QPs had been destroyed.", how, f.AfterQPs)
+	case f.Kind == scenarios.FaultPollError:
+		return fmt.Sprintf("%sibv_poll_cq returned an error at completion %d.", how, f.Nth)
+	default:
+		return fmt.Sprintf("%scompletion %d was thrown away.", how, f.Nth)
+	}
+}
+
+func (g *generator) unstaged(f scenarios.Fault, what string) {
+	g.comment("Not staged here. %s", what)
+	g.caveat(fmt.Sprintf("The fault %s is not staged, so its failure will not come. `verbstress replay` stages it.", f.Kind))
+}
