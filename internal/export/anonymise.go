@@ -40,7 +40,9 @@ type anonymiser struct {
 const (
 	// A MAC address, a GUID, an IPoIB hardware address, or an interface that is named after its MAC address.
 	hardwarePattern = `(?:[0-9a-f]{2}:){19}[0-9a-f]{2}|(?:[0-9a-f]{2}:){5}[0-9a-f]{2}|(?:[0-9a-f]{4}:){3}[0-9a-f]{4}|enx[0-9a-f]{12}`
-	addressPattern  = `(?:[0-9a-f]{0,4}:){2,}(?:(?:\d{1,3}\.){3}\d{1,3}|[0-9a-f]{0,4})|\b(?:\d{1,3}\.){3}\d{1,3}\b|\benx[0-9a-f]{12}\b`
+	// Groups of hex digits with colons, an IPv4 address, or such an interface.
+	addressPattern = `(?:\b[0-9a-f]{1,4}(?::[0-9a-f]{0,4}){2,19}|\B:(?::[0-9a-f]{1,4}){1,7})(?:(?:\.\d{1,3}){3})?` +
+		`|\b(?:\d{1,3}\.){3}\d{1,3}\b|\benx[0-9a-f]{12}\b`
 )
 
 func newAnonymiser(hosts []string) *anonymiser {
@@ -113,7 +115,9 @@ func (a *anonymiser) walkInside(v reflect.Value) {
 	}
 }
 
-func (a *anonymiser) text(text string) string { return a.sensitive.ReplaceAllStringFunc(text, a.replace) }
+func (a *anonymiser) text(text string) string {
+	return a.sensitive.ReplaceAllStringFunc(text, a.replace)
+}
 
 func (a *anonymiser) replace(found string) string {
 	lower := strings.ToLower(found)
@@ -128,10 +132,7 @@ func (a *anonymiser) replace(found string) string {
 		a.serials[id] = cmp.Or(a.serials[id], len(a.serials)+1)
 		return fmt.Sprintf("hwaddr%d%s", a.serials[id], found[len(id):])
 	}
-	// The colon of a label before an address, or the port or punctuation after one, is part of the match.
-	if head, tail, ok := strings.Cut(found, ":"); ok && head == "" && !strings.HasPrefix(tail, ":") || strings.HasPrefix(found, ":::") {
-		return ":" + a.text(tail)
-	}
+	// A port or a colon after an address is part of the match.
 	if last := strings.LastIndexByte(found, ':'); last > 0 {
 		return a.text(found[:last]) + ":" + a.text(found[last+1:])
 	}

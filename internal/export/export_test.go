@@ -1,0 +1,155 @@
+package export
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"io"
+	"net/netip"
+	"os/exec"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"verbstress/results"
+	"verbstress/scenarios"
+	"verbstress/verbs/ibv"
+)
+
+const oddText = "*/ #error out\n/* \"quoted\" %n ??/\n\\\n\x1b[2J\u202e\xff *\\\n/ $(date) 'x' ??/"
+
+func timedOut() results.Observation {
+	return results.Observation{Kind: scenarios.KindCompletion, Side: scenarios.SideA, Status: new(ibv.RetryExceeded)}
+}
+
+func TestTextStaysText(t *testing.T) {
+	c := caseOf(parse(t, "steps: [connect, fault: {kind: link-down, side: b}, {traffic: {}, expect: {a: stall, kernel: x}}]"),
+		results.Observation{Kind: scenarios.KindCall, Side: scenarios.SideA, Call: oddText, Step: oddText})
+	c.Record.Scenario.Name, c.Record.Scenario.About, c.Record.Scenario.Steps[2].Expect.Kernel = oddText, oddText, oddText
+	c.Record.Scenario.Params = scenarios.Params{oddText: oddText}
+	c.Header.Version, c.Nodes.A.Name, c.Nodes.B.Kernel = oddText, oddText, oddText
+	c.Record.Endpoints.B = results.Endpoint{Device: oddText, Netdev: oddText, Driver: oddText}
+	source := program(t, c)
+	compile(t, source, "-S", "-trigraphs")
+	for _, raw := range []string{"\x1b", "\u202e", "\xff", "\n#error"} {
+		assert.NotContains(t, string(source)+c.String(), raw)
+	}
+}
+
+func TestLiteralsReadBack(t *testing.T) {
+	source := "#include <stdio.h>\nint main(void) { return fputs(" + cString(oddText+"\x017") + ", stdout) < 0; }\n"
+	printed, err := exec.Command(compile(t, []byte(source), "-trigraphs")).Output()
+	require.NoError(t, err)
+	assert.Equal(t, oddText+"\x017", string(printed))
+
+	const word = "a $(echo b) 'c'; d"
+	printed, err = exec.Command("sh", "-c", "printf %s "+shellWord(word)).Output()
+	require.NoError(t, err)
+	assert.Equal(t, word, string(printed))
+}
+
+func TestStockCommands(t *testing.T) {
+	for steps, want := range map[string]string{
+		"connect: {b: {mtu: 512}}, traffic: {pattern: pingpong, size: 4K}": "side b:  ibv_rc_pingpong -s 4096 -n 100 -m 512 -d mlx5_0 -i 1 -g 3\n",
+		"connect: {srq: true, qps: 4}, traffic: {pattern: pingpong}":       "side a:  ibv_srq_pingpong -q 4 -s 64 -n 400 -m 1024 -d mlx5_0 -i 1 -g 3 HOST_OF_B",
+		"connect: {transport: ud}, traffic: {pattern: pingpong}":           "ibv_ud_pingpong -s 64 -n 100 -d",
+		"connect, traffic: {op: read, size: 1M, depth: 16}":                "ib_read_bw -q 1 -t 16 -Q 1 -c RC -n 100 -m 1024 -s 1048576 -d mlx5_0 -i 1 -x 3",
+		"connect, traffic: {op: cmp_swap, pattern: pingpong}":              "ib_atomic_lat -A CMP_AND_SWAP -c RC",
+		"connect, fault: {kind: filter, side: b}, traffic: {op: write}":    "to which the fault can be added",
+		"connect: {b: {mtu: 512}}, traffic: {op: write}":                   "",
+		"connect: {psn: 5}, traffic":                                       "",
+		"connect, traffic: {sges: 2}":                                      "",
+		"connect, fault: {kind: bad-rkey, side: a}, traffic: {op: write}":  "",
+		"repeat: {times: 9, steps: [connect, traffic, disconnect]}":        "",
+	} {
+		c := caseOf(parse(t, "steps: ["+steps+"]"), timedOut())
+		at := results.Endpoint{Device: "mlx5_0", Port: 1, GIDIndex: 3, LinkLayer: ibv.Ethernet}
+		c.Record.Endpoints = results.Pair[results.Endpoint]{A: at, B: at}
+		header, _, _ := strings.Cut(string(program(t, c)), "#define")
+		assert.Contains(t, header, want, steps)
+		assert.Equal(t, want != "", strings.Contains(header, "stock tool"), steps)
+	}
+}
+
+func TestFaultsThatCCannotStage(t *testing.T) {
+	for fault, want := range map[string]string{
+		"kind: link-down, for: 2s":           `by_hand(B, "ip link set dev eth7 down; (sleep 2; ip link set dev eth7 up) &");`,
+		"kind: netem, loss: 7%, delay: 2ms":  "/*   tc qdisc replace dev eth7 root netem delay 2000us loss 7% */",
+		"kind: filter, hook: output":         "oif eth7 udp dport 4791 drop",
+		"kind: switch, longer_than: 614":     "iif INTERFACE udp dport 4791 meta length gt 600 drop",
+		"kind: inject-poll-error, nth: 4":    "INJECTED",
+		"kind: inject-poll-error, nth: 0x05": "is not staged",
+		"kind: cm-no-listener":               "rping -c",
+	} {
+		c := caseOf(parse(t, "steps: [fault: {side: b, "+fault+"}, connect: {via: cm}, traffic]"))
+		c.Record.Endpoints.B.Netdev = "eth7"
+		assert.Contains(t, string(program(t, c)), want)
+	}
+}
+
+func TestAnonymisedText(t *testing.T) {
+	for text, want := range map[string]string{
+		"GPU7.example.org, gpu7-ib0 and gpu70":            "host1, host1-ib0 and gpu70",
+		"gpu7.ib.example.org lost gpu8.":                  "host1 lost host2.",
+		"10.1.2.3:18520, 10.1.2.9/24 and 10.9.9.9.":       "198.18.1.1:18520, 198.18.1.2/24 and 198.18.2.1.",
+		"::ffff:10.1.2.3 is 10.1.2.3":                     "::ffff:198.18.1.1 is 198.18.1.1",
+		"0000:0000:0000:0000:0000:ffff:0a01:0203":         "::ffff:198.18.1.1",
+		"[fd00:5::7]:99 gid:fe80::2:c903:a:b: down":       "[2001:db8:1::1]:99 gid:fe80::1: down",
+		"b8:ce:f6:01:02:03 b8ce:f603:0001:0203: gone":     "hwaddr1 hwaddr2: gone",
+		"mac:b8:ce:f6:01:02:03 on enxb8cef6010203":        "mac:hwaddr1 on hwaddr2",
+		"0000:3b:00.0 at 12:30:45 on 6.12.1, std::vector": "0000:3b:00.0 at 12:30:45 on 6.12.1, std::vector",
+	} {
+		assert.Equal(t, want, newAnonymiser([]string{"gpu7.example.org", "gpu8"}).text(text))
+	}
+}
+
+func unpack(t *testing.T, c *Case) map[string]string {
+	t.Helper()
+	var bundle bytes.Buffer
+	require.NoError(t, c.writeBundle(&bundle))
+	zipped, err := gzip.NewReader(&bundle)
+	require.NoError(t, err)
+	files := map[string]string{}
+	for archive := tar.NewReader(zipped); ; {
+		header, err := archive.Next()
+		if err == io.EOF {
+			return files
+		}
+		require.NoError(t, err)
+		data, err := io.ReadAll(archive)
+		require.NoError(t, err)
+		files[path.Base(header.Name)] = string(data)
+	}
+}
+
+func TestBundle(t *testing.T) {
+	seen := timedOut()
+	seen.Detail = "no answer from gpu8 at 10.1.2.8"
+	c := caseOf(parse(t, "about: seen on gpu7\nsteps: [connect, fault: {kind: remove-address, side: b}, traffic]"), seen)
+	gid := ibv.GID(netip.MustParseAddr("::ffff:10.1.2.8").As16())
+	c.Record.Nodes = results.Pair[string]{A: "gpu7", B: "gpu8"}
+	c.Record.Endpoints.B = results.Endpoint{Device: "mlx5_0", Port: 1, GID: gid}
+	c.Record.Outcome.Evidence.B = &results.Evidence{
+		KernelLog: []results.KernelLine{{Text: "gpu9 left 10.1.2.9"}}, QPs: []results.QPView{{Attr: &ibv.QPAttr{Address: ibv.Address{GID: gid}}}},
+	}
+	port := results.Port{Number: 1, GIDs: []ibv.GIDEntry{{GID: gid}}, Addresses: []netip.Prefix{netip.MustParsePrefix("10.1.2.8/24")}}
+	device := results.Device{Name: "mlx5_0", DeviceAttr: c.route().B.Device.DeviceAttr, DriverVersion: "5.8.1.0", Ports: []results.Port{port}}
+	c.takeNodes([]results.Node{{Name: "gpu9"}, {Name: "gpu8", Devices: []results.Device{device}}})
+
+	for name, text := range unpack(t, c) {
+		assert.Contains(t, text, "gpu", name)
+	}
+	c.Anonymise()
+	files := unpack(t, c)
+	assert.Len(t, files, 6)
+	for name, text := range files {
+		assert.NotRegexp(t, `gpu|10\.1\.2`, text, name)
+	}
+	assert.Contains(t, files["repro.c"], "ip address del 198.18.1.1/24")
+	assert.Contains(t, files["timeline.txt"], "IBV_WC_RETRY_EXC_ERR, no answer from host2 at 198.18.1.1")
+	assert.Contains(t, files["nodes.json"], "5.8.1.0")
+	assert.Equal(t, c.Record.Scenario.Steps, parse(t, files["scenario.yaml"]).Steps)
+}
