@@ -18,13 +18,18 @@ type Percentiles struct {
 	Max   int64 `json:"max"`
 }
 
-// Timings is a histogram of constant size. The zero value is empty.
+// Timings is a histogram of bounded size. The zero value is empty.
 type Timings struct {
+	// few holds the samples, in order, until there are enough different ones to be worth a histogram.
+	few       []Bucket
 	histogram *hdrhistogram.Histogram
 	max       int64
 }
 
-const longestTiming = int64(time.Hour)
+const (
+	longestTiming = int64(time.Hour)
+	mostFew       = 128
+)
 
 // Add takes in samples.
 func (t *Timings) Add(buckets ...Bucket) {
@@ -32,18 +37,26 @@ func (t *Timings) Add(buckets ...Bucket) {
 		if b.Count <= 0 {
 			continue
 		}
-		if t.histogram == nil {
-			t.histogram = hdrhistogram.New(1, longestTiming, 2)
-		}
-		_ = t.histogram.RecordValues(min(max(b.Nanoseconds, 0), longestTiming), b.Count) // Fails only out of range.
+		b.Nanoseconds = max(b.Nanoseconds, 0)
 		t.max = max(t.max, b.Nanoseconds)
+		if t.histogram != nil {
+			_ = t.histogram.RecordValues(min(b.Nanoseconds, longestTiming), b.Count) // Fails only out of range.
+		} else if at, found := slices.BinarySearchFunc(t.few, b, byTime); found {
+			t.few[at].Count += b.Count
+		} else if t.few = slices.Insert(t.few, at, b); len(t.few) > mostFew {
+			few := t.few
+			t.few, t.histogram = nil, hdrhistogram.New(1, longestTiming, 2)
+			t.Add(few...)
+		}
 	}
 }
+
+func byTime(a, b Bucket) int { return cmp.Compare(a.Nanoseconds, b.Nanoseconds) }
 
 // Percentiles sums up what was added.
 func (t *Timings) Percentiles() Percentiles {
 	if t.histogram == nil {
-		return Percentiles{}
+		return percentilesOf(t.few)
 	}
 	at := func(percentile float64) int64 { return min(t.histogram.ValueAtPercentile(percentile), t.max) }
 	return Percentiles{Count: t.histogram.TotalCount(), Min: t.histogram.Min(), P50: at(50), P99: at(99), P999: at(99.9), Max: t.max}
@@ -52,7 +65,7 @@ func (t *Timings) Percentiles() Percentiles {
 // Buckets lists the samples so that Add gives the same histogram again.
 func (t *Timings) Buckets() []Bucket {
 	if t.histogram == nil {
-		return nil
+		return slices.Clone(t.few)
 	}
 	var buckets []Bucket
 	for _, bar := range t.histogram.Distribution() {
@@ -64,13 +77,13 @@ func (t *Timings) Buckets() []Bucket {
 	return buckets
 }
 
-// percentilesOf sums up buckets, which it reorders. Unlike Timings, it costs no more than there are buckets.
+// percentilesOf sums up buckets, which it reorders.
 func percentilesOf(buckets []Bucket) Percentiles {
 	buckets = slices.DeleteFunc(buckets, func(b Bucket) bool { return b.Count <= 0 })
 	if len(buckets) == 0 {
 		return Percentiles{}
 	}
-	slices.SortFunc(buckets, func(a, b Bucket) int { return cmp.Compare(a.Nanoseconds, b.Nanoseconds) })
+	slices.SortFunc(buckets, byTime)
 	p := Percentiles{Min: buckets[0].Nanoseconds, Max: buckets[len(buckets)-1].Nanoseconds}
 	for _, b := range buckets {
 		p.Count += b.Count
