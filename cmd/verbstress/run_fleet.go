@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"verbstress/internal/diagnose"
 	"verbstress/internal/exit"
 	"verbstress/internal/fleet"
 	"verbstress/internal/hostlist"
@@ -117,9 +118,14 @@ func (f *fleetFlags) run(ctx context.Context, cases []scenarios.Case, options ru
 	if f.given("budget") && !f.given("schedule") {
 		schedule = fleet.Sample
 	}
+	diagnoser := diagnose.WithProbes
+	if options.SkipProbes {
+		diagnoser = diagnose.FromRecord
+	}
 	return fleet.Run(ctx, cases, where, fleet.Options{
 		Schedule: schedule, Budget: f.budget, FanIn: f.fanIn, Resume: f.resume, Want: plan.Want(options.Ports.A), Rails: plan.Rails(options.Rails),
 		Seed: options.Seed, Out: options.Out, AllowDisruptive: options.AllowDisruptive || where.Lab, Journal: options.Journal, Log: options.Log,
+		Diagnose: diagnoser,
 	})
 }
 

@@ -39,6 +39,8 @@ type Options struct {
 	// Resume continues the newest incomplete run in Out, with that run's seed.
 	Resume                   bool
 	AllowDisruptive, Journal bool
+	// Diagnose may be nil.
+	Diagnose pair.Diagnoser
 	// Log takes a line for each round, and one for each node that is given up.
 	Log io.Writer
 }

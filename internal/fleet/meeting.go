@@ -33,7 +33,7 @@ func (r *run) meet(ctx context.Context, m meeting, together *barrier) error {
 		return nil
 	}
 	e := &encounter{run: r, members: results.Pair[*member]{A: a, B: b}, together: together}
-	e.pair = pair.Pair{Nodes: results.Pair[*pair.Node]{A: a.node, B: b.node}, Seed: r.Seed, Fabric: r.fabric}
+	e.pair = pair.Pair{Nodes: results.Pair[*pair.Node]{A: a.node, B: b.node}, Seed: r.Seed, Fabric: r.fabric, Diagnose: r.Diagnose}
 	if together != nil && e.absent() == nil {
 		// Each sender has a session, and so a worker, of its own on the target.
 		session, err := pair.Open(ctx, b.dial)
