@@ -106,11 +106,11 @@ func (c Command) Run(ctx context.Context) error {
 		return err
 	}
 	at.Wants = c.Wants
-	r := newProber(&at.Pair, c.Settings, c.Stderr, budget)
+	r := newProber(&at.Pair, c.Settings, c.Stderr)
 	r.gather(ctx)
 	found := Judge(&r.Observations)
 	if r.err == nil && r.OutOfTime && r.Paths[0].measure(OwnTimers, sideA).Tries == 0 && !slices.ContainsFunc(found, matters) {
-		r.err = fmt.Errorf("the probes did not finish in %v, so the pair may not be healthy", budget)
+		r.err = errors.New("the probes did not finish in time, so the pair may not be healthy")
 	}
 	return c.conclude(found, fmt.Sprintf("Nothing is wrong between %s and %s.", r.name(sideA), r.name(sideB)), errors.Join(r.err, at.Close()))
 }

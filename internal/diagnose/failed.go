@@ -23,8 +23,11 @@ func WithProbes(ctx context.Context, p *pair.Pair, failed results.CaseRecord) ([
 	case found[0].Cause == results.CausePortDown:
 		r.route(ctx)
 	case found[0].Cause == results.CauseUnknown && r.Case.Failure.Kind != scenarios.KindLeak && r.Case.Failure.Kind != scenarios.KindKernel:
-		if r.probePaths(ctx); len(r.Paths) > 0 && r.Paths[0].troubled() && r.Broken == nil {
-			r.keepHosts(r.surveyBoth(ctx))
+		if route, ok := r.route(ctx); ok && gidGone(&r.Observations) == nil {
+			r.probePaths(ctx, route)
+		}
+		if len(r.Paths) > 0 && r.Paths[0].blocked() && r.Broken == nil {
+			r.keepHosts(r.surveyAgain(ctx))
 		}
 	}
 	return r.records, Judge(&r.Observations)
@@ -37,7 +40,7 @@ func proberOfCase(p *pair.Pair, failed results.CaseRecord) *prober {
 			want.Devices, want.Port = []string{end.Device}, end.Port
 		}
 	}
-	r := newProber(&probing, settingsOf(c, failed.Scenario.Steps), io.Discard, budget)
+	r := newProber(&probing, settingsOf(c, failed.Scenario.Steps), io.Discard)
 	r.Case, r.Counters.A, r.Counters.B = c, c.Evidence.A.Counters, c.Evidence.B.Counters
 	return r
 }

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,20 +25,30 @@ import (
 const (
 	// budget leaves time, within 30 s, for the last probe to drain and for the last look at the hosts.
 	budget = 22 * time.Second
+	// overtime is more for the application's own path, so that a slow host gets an answer late and not never.
+	overtime = 40 * time.Second
 	// downFor is how long a port must stay down, not to be called flapping.
 	downFor = 3 * time.Second
 )
 
 // gather probes a pair of which nothing is known.
 func (r *prober) gather(ctx context.Context) {
-	first := r.surveyBoth(ctx)
-	r.probePaths(ctx)
+	var first results.Pair[doctor.Observation]
+	var surveying errgroup.Group
+	surveying.Go(func() (err error) {
+		first, err = surveyBoth(ctx, r.pair.Nodes)
+		return err
+	})
+	route, ok := r.route(ctx)
+	if r.err = errors.Join(r.err, surveying.Wait()); ok {
+		r.probePaths(ctx, route)
+	}
 	if r.Broken != nil && r.Broken.Kind == scenarios.KindNodeLost {
 		return
 	}
 	last := first
-	if len(r.Paths) > 0 {
-		last = r.surveyBoth(ctx)
+	if len(r.Paths) > 0 && slices.ContainsFunc(r.Paths[0].Measures, func(m Measure) bool { return m.Misses > 0 }) {
+		last = r.surveyAgain(ctx)
 	}
 	r.keepHosts(last)
 	for _, side := range results.Sides() {
@@ -56,17 +67,21 @@ func surveyed(seen doctor.Observation, end results.Endpoint) host.Port {
 	return port
 }
 
-func (r *prober) surveyBoth(ctx context.Context) (seen results.Pair[doctor.Observation]) {
+func surveyBoth(ctx context.Context, nodes results.Pair[*pair.Node]) (seen results.Pair[doctor.Observation], err error) {
 	var group errgroup.Group
 	for _, side := range results.Sides() {
 		group.Go(func() (err error) {
-			*seen.Of(side), err = survey(ctx, *r.pair.Nodes.Of(side))
+			*seen.Of(side), err = survey(ctx, *nodes.Of(side))
 			return err
 		})
 	}
-	if err := group.Wait(); r.err == nil {
-		r.err = err
-	}
+	err = group.Wait()
+	return seen, err
+}
+
+func (r *prober) surveyAgain(ctx context.Context) results.Pair[doctor.Observation] {
+	seen, err := surveyBoth(ctx, r.pair.Nodes)
+	r.err = cmp.Or(r.err, err)
 	return seen
 }
 
@@ -111,9 +126,8 @@ func (r *prober) route(ctx context.Context) (route plan.Route, ok bool) {
 }
 
 // probePaths examines the application's path, and then tries the other GIDs and ports.
-func (r *prober) probePaths(ctx context.Context) {
-	route, ok := r.route(ctx)
-	if !ok || r.CameBack != nil {
+func (r *prober) probePaths(ctx context.Context, route plan.Route) {
+	if r.CameBack != nil {
 		return
 	}
 	ports := results.Pair[plan.Want]{A: route.A.Narrow(), B: route.B.Narrow()}

@@ -20,7 +20,7 @@ type prober struct {
 	Observations
 	pair *pair.Pair
 	log  io.Writer
-	// until is when the last probe must end.
+	// until is when the last probe must end, but for overtime.
 	until time.Time
 	// records are the probes that ran to their end.
 	records []results.CaseRecord
@@ -30,7 +30,7 @@ type prober struct {
 	err error
 }
 
-func newProber(p *pair.Pair, settings scenarios.Attributes, log io.Writer, budget time.Duration) *prober {
+func newProber(p *pair.Pair, settings scenarios.Attributes, log io.Writer) *prober {
 	r := &prober{pair: p, log: log, until: time.Now().Add(budget)}
 	r.Settings = settings
 	for _, side := range results.Sides() {
@@ -111,8 +111,15 @@ func (r *prober) run(ctx context.Context, on target, p probe) (record results.Ca
 	if r.stopped() {
 		return record, false
 	}
-	limited, cancel := context.WithDeadline(ctx, r.until)
+	until := r.until
+	if on.Path == r.Paths[0] {
+		until = until.Add(overtime)
+	}
+	limited, cancel := context.WithDeadline(ctx, until)
 	defer cancel()
+	if r.OutOfTime = time.Now().After(until); r.OutOfTime {
+		return record, false
+	}
 	probing := *r.pair
 	probing.Wants = on.wants
 	record, err := probing.Probe(limited, scenarios.Case{

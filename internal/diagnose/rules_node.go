@@ -146,9 +146,14 @@ func noPorts(o *Observations) *results.Finding {
 	}
 }
 
-// memlockHit covers queues too, which real adapters pin.
+// memlockHit covers queues too, which real adapters pin. A probe beside a failed case may hit the limit only because
+// the case still holds its memory.
 func memlockHit(o *Observations) *results.Finding {
-	seen, ok := find(o.failures(), func(s results.Observation) bool {
+	failures := o.failures()
+	if o.Case != nil {
+		failures = failures[:1]
+	}
+	seen, ok := find(failures, func(s results.Observation) bool {
 		return slices.Contains([]string{"ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_create_srq"}, s.Call) &&
 			(s.Errno == "ENOMEM" || s.Errno == "EPERM") && o.Nodes.Of(s.Side).Memlock != host.Unlimited
 	})
