@@ -22,7 +22,7 @@ import (
 const DefaultOut = "verbstress-runs"
 
 // ErrInterrupted is why a run whose context ended is incomplete.
-var ErrInterrupted = errors.New("interrupted")
+var ErrInterrupted = errors.New(results.ReasonInterrupted)
 
 // Run runs the cases in order, and returns the run folder for results.Open. When ctx ends, traffic drains and the
 // results so far are kept. An error says why the run could not start, or could not finish; the folder is

@@ -6,9 +6,11 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"verbstress/internal/scripttest"
+	"verbstress/runner"
 )
 
 func TestMain(m *testing.M) {
+	runner.RunChild()
 	testscript.Main(m, map[string]func(){"verbstress": main})
 }
 

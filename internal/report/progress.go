@@ -50,6 +50,9 @@ func NewProgress(w io.Writer, planned int) *Progress {
 func (p *Progress) Entry(e results.Entry) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if e.Run != nil {
+		p.planned = e.Run.Planned
+	}
 	if e.Begin != nil {
 		p.open[e.Case] = &results.CaseRecord{}
 	}

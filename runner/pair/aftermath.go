@@ -206,6 +206,7 @@ func (x *execution) cleanUp() {
 		return
 	}
 	x.forgetDevices()
+	x.Nodes.A.markedAt, x.Nodes.B.markedAt = time.Time{}, time.Time{}
 	x.quietly(func(place) {
 		for _, side := range results.Sides() {
 			if n := x.node(side); n.injection.Fault != inject.None {

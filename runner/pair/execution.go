@@ -19,7 +19,7 @@ var (
 	errFailed = errors.New("a failure was observed")
 	// errAbsent comes from a call to a worker that a fault has killed or stopped.
 	errAbsent      = errors.New("the worker was killed or stopped by a fault")
-	errInterrupted = errors.New("interrupted")
+	errInterrupted = errors.New(results.ReasonInterrupted)
 )
 
 // execution is one case under way. Steps inside a `during` run beside their parent.

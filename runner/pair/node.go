@@ -47,16 +47,18 @@ type Node struct {
 	announced func(protocol.Announcement) error
 
 	// The fields below are the running case's to use, under its lock.
-	worker       results.Liveness
-	workerPID    int
-	devices      []results.Device
+	worker    results.Liveness
+	workerPID int
+	devices   []results.Device
 	// devicesFor is the devices that were read, or empty for all. They are read again unless devicesFresh.
-	devicesFor []string
+	devicesFor   []string
 	devicesFresh bool
 	inlineLimits map[string]int
 	injection    protocol.InjectRequest
 	qpsDestroyed int
 	recorded     bool
+	marked       protocol.MarkRequest
+	markedAt     time.Time
 }
 
 // clockReading is how far the node's clock is ahead, to within uncertainty.
@@ -84,6 +86,7 @@ func (n *Node) connect(ctx context.Context) error {
 	context.AfterFunc(connected, func() { conn.Close() })
 	client := protocol.NewClient(conn, n.announce, func(error) { lose(errors.New("the agent closed the control connection")) })
 	n.conn, n.client, n.connected, n.worker, n.devicesFresh = conn, client, connected, "", false
+	n.markedAt = time.Time{}
 	n.mu.Lock()
 	n.clock = clockReading{}
 	n.mu.Unlock()

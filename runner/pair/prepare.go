@@ -38,10 +38,24 @@ func (x *execution) prepare() error {
 		return skip
 	}
 	return x.both(func(side scenarios.Side) error {
-		_, err := ask(x, at, side, protocol.Mark, protocol.MarkRequest{PortName: portName(*x.route.Of(side)), RearmWarnings: expectsWarning})
-		x.sides.Of(side).marked = err == nil
-		return err
+		return x.mark(at, side, protocol.MarkRequest{PortName: portName(*x.route.Of(side)), RearmWarnings: expectsWarning})
 	})
+}
+
+// markLife is how long a reading of the counters serves as the baseline of cases in which nothing happens. A
+// reading costs more than a short case.
+const markLife = 2 * time.Second
+
+func (x *execution) mark(at place, side scenarios.Side, request protocol.MarkRequest) (err error) {
+	n := x.node(side)
+	if n.marked != request || time.Since(n.markedAt) > markLife || x.recorder == nil || request.RearmWarnings {
+		_, err = ask(x, at, side, protocol.Mark, request)
+		if n.marked, n.markedAt = request, time.Now(); err != nil || x.recorder == nil {
+			n.markedAt = time.Time{}
+		}
+	}
+	x.sides.Of(side).marked = err == nil
+	return err
 }
 
 func (x *execution) prepareRoute() error {

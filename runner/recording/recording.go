@@ -27,7 +27,9 @@ func Start(parent string, header results.Header, observe func(results.Entry)) (*
 	if err != nil {
 		return nil, err
 	}
-	return Continue(writer, 0, observe), nil
+	recording := Continue(writer, 0, observe)
+	recording.observe(results.Entry{Run: &header})
+	return recording, nil
 }
 
 // Continue takes over a record that holds so many cases.
