@@ -78,7 +78,7 @@ const underWay = `rm -rf cut; verbstress run --peer node2 --out cut pingpong %s 
 	verbstress report cut --format json || true`
 
 func TestTheFirstInterruptKeepsTheResults(t *testing.T) {
-	run := parseRun(t, shell(t, 1, fmt.Sprintf(underWay, "bandwidth --set duration=1h", `'"interval"'`, "INT")))
+	run := parseRun(t, shell(t, 1, fmt.Sprintf(underWay, "bandwidth --set duration=1h", `'"case":2,"interval"'`, "INT")))
 	assert.Equal(t, "exit 3\n", shell(t, 1, "cat status"))
 	assert.False(t, run.Complete)
 	require.Len(t, run.Cases, 2)
