@@ -220,22 +220,16 @@ func (c *Case) count(traffic []Traffic) {
 	}
 }
 
-// sizeCleared notes when a size that passed with fewer QPs destroyed fails later: a sweep would blame the size.
+// sizeCleared notes when a device that stays broken had carried messages at least as long, with fewer QPs
+// destroyed. A sweep alone would blame the size.
 func sizeCleared(c Case) string {
-	if c.Failure == nil || c.Failure.Size == nil {
+	if c.Failure == nil || c.Failure.Size == nil || c.Recovery != RecoveryWedged {
 		return ""
 	}
 	for _, passed := range c.Traffic {
-		if passed.Failed || passed.QPsDestroyed >= c.Failure.QPsDestroyed {
-			continue
-		}
-		again := slices.ContainsFunc(c.Traffic, func(t StepResult) bool {
-			return t.Failed && t.Size == passed.Size && t.Size != *c.Failure.Size
-		})
-		if again || c.Canary == VerdictFail && passed.Size != *c.Failure.Size && c.Recovery == RecoveryWedged {
-			return fmt.Sprintf("the failure follows the QP count, not the size: it began at size %d with %d QPs destroyed, "+
-				"and small messages now fail too, though size %d passed with %d destroyed",
-				*c.Failure.Size, c.Failure.QPsDestroyed, passed.Size, passed.QPsDestroyed)
+		if !passed.Failed && passed.Size >= *c.Failure.Size && passed.QPsDestroyed < c.Failure.QPsDestroyed {
+			return fmt.Sprintf("the failure follows the QP count, not the size: size %d passed, size %d failed after %d more QPs "+
+				"had been destroyed, and one byte now fails too", passed.Size, *c.Failure.Size, c.Failure.QPsDestroyed-passed.QPsDestroyed)
 		}
 	}
 	return ""
