@@ -23,7 +23,7 @@ func isolate(env *testscript.Env) error {
 	if err := os.CopyFS(bin, os.DirFS("testdata/bin")); err != nil {
 		return err
 	}
-	for _, name := range []string{"bash", "env", "cat"} {
+	for _, name := range []string{"bash", "env", "cat", "rm", "mkdir", "mv"} {
 		path, err := exec.LookPath(name)
 		if err = errors.Join(err, os.Symlink(path, filepath.Join(bin, name))); err != nil {
 			return err
