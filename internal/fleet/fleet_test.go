@@ -40,7 +40,7 @@ type rig struct {
 
 func newRig(t *testing.T, nodes int) *rig {
 	r := &rig{T: t}
-	r.Out, r.Options.Log = t.TempDir(), &r.log
+	r.Out, r.Log = t.TempDir(), &r.log
 	for i := range nodes {
 		r.agents = append(r.agents, &standin.Agent{Name: fmt.Sprint("n", i), Devices: []results.Device{standin.Device("ib0", uint16(i+1), ibv.PortActive)}})
 	}

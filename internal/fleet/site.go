@@ -28,10 +28,30 @@ type Agents struct {
 	Close  func() error
 }
 
+// mostDialling keeps a large fleet's handshakes from missing their deadline on a busy coordinator.
+const mostDialling = 128
+
+// remotes dials each host at the address that find gives.
+func remotes(token string, find func(ctx context.Context, host string) (string, error)) func(string) pair.Dialer {
+	turns := make(chan struct{}, mostDialling)
+	return func(host string) pair.Dialer {
+		return func(ctx context.Context) (net.Conn, error) {
+			address, err := find(ctx, host)
+			if err != nil {
+				return nil, err
+			}
+			turns <- struct{}{}
+			defer func() { <-turns }()
+			return site.Remote(address, token)(ctx)
+		}
+	}
+}
+
 // Standing uses agents that are already running.
 func Standing(hosts []string, token string) Site {
 	return Site{Hosts: hosts, Open: func(context.Context) (*Agents, error) {
-		return &Agents{Dial: func(host string) pair.Dialer { return site.Remote(host, token) }, Close: func() error { return nil }}, nil
+		itself := func(_ context.Context, host string) (string, error) { return host, nil }
+		return &Agents{Dial: remotes(token, itself), Close: func() error { return nil }}, nil
 	}}
 }
 
@@ -42,15 +62,7 @@ func Launched(hosts []string, options launch.Options) Site {
 		if err != nil {
 			return nil, err
 		}
-		return &Agents{Close: started.Close, Dial: func(host string) pair.Dialer {
-			return func(ctx context.Context) (net.Conn, error) {
-				address, err := started.Address(ctx, host)
-				if err != nil {
-					return nil, err
-				}
-				return site.Remote(address, started.Token)(ctx)
-			}
-		}}, nil
+		return &Agents{Dial: remotes(started.Token, started.Address), Close: started.Close}, nil
 	}}
 }
 

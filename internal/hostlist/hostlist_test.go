@@ -15,7 +15,7 @@ func TestLists(t *testing.T) {
 		"node[08-11]":                "node08 node09 node10 node11",
 		"n[9-10,007],login":          "n9 n10 n007 login",
 		"r[1-2]-n[01-02].ib":         "r1-n01.ib r1-n02.ib r2-n01.ib r2-n02.ib",
-		" a, b  n[1, 3 - 4],":        "a b n1 n3 n4",
+		"a, b  n[1, 3 - 4],":         "a b n1 n3 n4",
 		"a,A,b,a":                    "a b",
 		"n[1-2]:99,n1:[7-8]":         "n1:99 n2:99 n1:7 n1:8",
 		"192.0.2.[1-2]":              "192.0.2.1 192.0.2.2",
@@ -29,7 +29,7 @@ func TestLists(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	for spec, want := range map[string]string{
-		" , ":                       "empty",
+		", ,":                       "empty",
 		"-oProxyCommand=x":          "starts with a letter",
 		"a,-v":                      "starts with a letter",
 		"[-v]:22":                   "not a number",

@@ -135,6 +135,10 @@ func (a *Agents) srunCommand(names, serveArgs []string) *exec.Cmd {
 	}
 	command := exec.Command("srun", slices.Concat(args, []string{a.options.Binary}, serveArgs)...)
 	command.Env = append(os.Environ(), tokenVariable+"="+a.Token)
+	if inAllocation() {
+		// The coordinator may itself be a step, as under srun --pty. Slurm before 20.11 would refuse this as an option.
+		command.Env = append(command.Env, "SLURM_OVERLAP=1")
+	}
 	return command
 }
 
