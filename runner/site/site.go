@@ -63,7 +63,7 @@ func Open(ctx context.Context, where Where) (_ *Site, err error) {
 	return s, s.openNodes(ctx)
 }
 
-// Reconnect ends both sessions and starts others, with new workers. After an error the site can only be closed.
+// Reconnect ends both sessions and starts others, with new workers. After an error it may be called again.
 func (s *Site) Reconnect(ctx context.Context) error {
 	if err := errors.Join(s.Nodes.A.Close(), s.Nodes.B.Close()); err != nil {
 		return err
@@ -87,17 +87,19 @@ func (s *Site) Reboot(ctx context.Context) error {
 }
 
 func (s *Site) openNodes(ctx context.Context) error {
+	var nodes results.Pair[*pair.Node]
 	var errs results.Pair[error]
 	opened := make(chan struct{})
 	go func() {
 		defer close(opened)
-		s.Nodes.B, errs.B = pair.Open(ctx, s.dialers.B)
+		nodes.B, errs.B = pair.Open(ctx, s.dialers.B)
 	}()
-	s.Nodes.A, errs.A = pair.Open(ctx, s.dialers.A)
+	nodes.A, errs.A = pair.Open(ctx, s.dialers.A)
 	<-opened
 	for _, side := range results.Sides() {
 		if *errs.Of(side) == nil {
-			s.closers = append(s.closers, (*s.Nodes.Of(side)).Close)
+			*s.Nodes.Of(side) = *nodes.Of(side)
+			s.closers = append(s.closers, (*nodes.Of(side)).Close)
 		}
 	}
 	return errors.Join(errs.A, errs.B)
