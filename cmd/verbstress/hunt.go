@@ -16,6 +16,7 @@ func newHuntCommand() *cobra.Command {
 	var f searchFlags
 	var duration time.Duration
 	var seed uint64
+	var knownBugs bool
 	cmd := &cobra.Command{
 		Use:   "hunt",
 		Short: "Run generated scenarios, and shrink whatever fails",
@@ -33,7 +34,7 @@ file in --out, and goes on around it. Outside the lab it needs --allow-disruptiv
 			if err != nil {
 				return err
 			}
-			if options.Seed = seed; !cmd.Flags().Changed("seed") {
+			if options.Seed, options.KnownBugs = seed, knownBugs; !cmd.Flags().Changed("seed") {
 				options.Seed = uint64(rand.Uint32())
 			}
 			ctx, stop := untilSignal(cmd.Context())
@@ -48,5 +49,6 @@ file in --out, and goes on around it. Outside the lab it needs --allow-disruptiv
 	f.add(cmd)
 	cmd.Flags().DurationVar(&duration, "duration", 5*time.Minute, "how long to go on, shrinking included")
 	cmd.Flags().Uint64Var(&seed, "seed", 0, "the seed that scenarios are made from; random if left out")
+	cmd.Flags().BoolVar(&knownBugs, "known-bugs", false, "do not keep clear of the provider's bugs that have built-in scenarios")
 	return cmd
 }

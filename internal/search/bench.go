@@ -49,6 +49,8 @@ type Options struct {
 	Guests int
 	// Defaults holds the site's own settings, for every connect that does not set them.
 	Defaults scenarios.Attributes
+	// KnownBugs lets a hunt meet the bugs that it otherwise keeps clear of.
+	KnownBugs bool
 }
 
 func (o Options) out() string { return cmp.Or(o.Out, runner.DefaultOut) }

@@ -108,8 +108,10 @@ type paces map[paceClass][]time.Duration
 
 type paceClass struct{ pingPong, manyPackets bool }
 
-// suspects takes in a passing trial, and says whether one of its steps was far slower than those before it.
-func (p paces) suspects(t trial) (slow bool) {
+// suspect takes in a passing trial. It returns the position of its slowest step among those that were far slower
+// than earlier ones, or nothing.
+func (p paces) suspect(t trial) (path string) {
+	var longest time.Duration
 	for _, step := range t.result.Traffic {
 		mtu := int64(t.record.Endpoints.A.ActiveMTU)
 		if connect := connectBefore(t.record.Scenario.Steps, step.Step); connect != nil && connect.MTU != nil {
@@ -117,15 +119,16 @@ func (p paces) suspects(t trial) (slow bool) {
 		}
 		a, b := step.Sides.A, step.Sides.B
 		packets := time.Duration(a.Completed + b.Completed + (a.Bytes+b.Bytes)/max(mtu, 1))
-		if packets == 0 || step.Beside {
+		if packets == 0 || step.Beside || len(stepAt(t.record.Scenario.Steps, step.Step).During) > 0 {
 			continue
 		}
 		class := paceClass{step.PingPong, step.Size > mtu}
 		recent := p[class]
-		if len(recent) >= leastPaces {
-			slow = slow || collapsed(took(step.Traffic), packets*slices.Sorted(slices.Values(recent))[len(recent)/2])
+		if slow := took(step.Traffic); len(recent) >= leastPaces && slow > longest &&
+			collapsed(slow, packets*slices.Sorted(slices.Values(recent))[len(recent)/2]) {
+			path, longest = step.Step, slow
 		}
 		p[class] = append(recent[max(len(recent)-paceWindow+1, 0):], took(step.Traffic)/packets)
 	}
-	return slow
+	return path
 }

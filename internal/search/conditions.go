@@ -119,7 +119,9 @@ func (s *shrinker) conditions() (needs []Condition) {
 	return needs
 }
 
-func carriesTraffic(all steps, connect *scenarios.Connect) bool { return len(plan.Uses(all)[connect]) > 0 }
+func carriesTraffic(all steps, connect *scenarios.Connect) bool {
+	return len(plan.Uses(all)[connect]) > 0
+}
 
 func (s *shrinker) condition(set setting) (c Condition, needed bool) {
 	if found, tried := s.choices[set.address]; tried {

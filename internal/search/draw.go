@@ -1,6 +1,7 @@
 package search
 
 import (
+	"cmp"
 	"math/bits"
 	"math/rand/v2"
 
@@ -116,7 +117,7 @@ func (d dice) traffic(c *scenarios.Connect) *scenarios.Traffic {
 	t := &scenarios.Traffic{
 		Link: c.Link, Pattern: maybe(d, 35, scenarios.PingPong, scenarios.Bidirectional), From: maybe(d, 15, scenarios.SideB),
 	}
-	t.Wait = maybe(d, 15, scenarios.WaitEvent, scenarios.WaitEvent, scenarios.WaitBusy)
+	t.Wait = cmp.Or(maybe(d, 12, scenarios.WaitEvent), maybe(d, 2, scenarios.WaitBusy))
 	shapes := []scenarios.Shape{d.shape(c)}
 	if c.Transport == "" && t.Pattern != scenarios.PingPong && d.chance(12) {
 		shapes = append(shapes, d.shape(c), d.shape(c))

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	// variations is how many follow a scenario that moved a counter as none had before.
-	variations = 3
+	// variations is how many follow a scenario that moved a counter as none had before, and variationGap how
+	// many scenarios then come without, so that variations take at most a quarter of the hunt.
+	variations, variationGap = 2, 6
 	// mostShrinks bounds the time that one signature takes, since it may stand for several bugs or for one.
 	mostShrinks = 3
 	// One shrink may take a third of the hunt, or leastShrinkTime if that is more.
@@ -47,6 +48,8 @@ type hunter struct {
 	counters map[string]bool
 	shrinks  map[Signature]int
 	avoided  int
+	// nextVaried is the first scenario that may have variations.
+	nextVaried int
 }
 
 // Hunt runs scenarios made from options.Seed for the duration, shrinking included, and saves a reproducer for each
@@ -64,6 +67,7 @@ func Hunt(ctx context.Context, duration time.Duration, options Options) (_ *Hunt
 	if err != nil {
 		return nil, err
 	}
+	limits.meetKnown = options.KnownBugs
 	saving, err := recording.Start(options.out(), results.Header{Seed: options.Seed, Lab: options.Lab != nil}, nil)
 	if err != nil {
 		return nil, fmt.Errorf("cannot save results: %w", err)
@@ -105,8 +109,11 @@ func newHunter(r *rig, g *generator) *hunter {
 // hunt returns why it ended before its time.
 func (h *hunter) hunt(ctx context.Context) error {
 	h.began = time.Now()
+	for _, bug := range h.generator.limits.known() {
+		h.Avoided = append(h.Avoided, bug.scenario)
+	}
 	h.logf("hunting with --seed %d", h.Seed)
-	_, err := h.mend(ctx)
+	err := h.mend(ctx)
 	for told := h.began; err == nil; {
 		if time.Since(told) >= progressEvery {
 			told = time.Now()
@@ -127,10 +134,11 @@ func (h *hunter) runNext(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	passed, err := h.runCase(ctx, c)
-	if err != nil || !passed || !h.movedAnew(ctx) {
+	moved, err := h.runCase(ctx, c)
+	if err != nil || !moved || h.generator.made < h.nextVaried {
 		return err
 	}
+	h.nextVaried = h.generator.made + variationGap
 	for variation := 1; variation <= variations && err == nil; variation++ {
 		_, err = h.runCase(ctx, h.generator.vary(c, variation))
 	}
@@ -145,8 +153,8 @@ func (h *hunter) movedAnew(ctx context.Context) (anew bool) {
 	return anew
 }
 
-// runCase says whether the case passed with nothing run after it.
-func (h *hunter) runCase(ctx context.Context, c scenarios.Case) (passed bool, err error) {
+// runCase says whether the case passed, and moved a counter as none had before.
+func (h *hunter) runCase(ctx context.Context, c scenarios.Case) (moved bool, err error) {
 	if c.Steps = h.goAround(c.Steps); c.Steps == nil {
 		if h.avoided++; h.avoided > mostAvoided {
 			return false, errAllKnown
@@ -159,9 +167,14 @@ func (h *hunter) runCase(ctx context.Context, c scenarios.Case) (passed bool, er
 		return false, err
 	}
 	h.count(t)
-	if passed = t.result.Verdict == results.VerdictPass; passed && h.paces.suspects(t) {
-		passed = false
-		t, err = h.judgeSpeed(ctx, t)
+	if t.result.Verdict == results.VerdictPass {
+		moved = h.movedAnew(ctx)
+		if slow := h.paces.suspect(t); slow != "" {
+			c.Steps = focus(c.Steps, slow)
+			if t, err = h.experiment(ctx, c, t.record.Seed); err == nil {
+				t, err = h.judgeSpeed(ctx, t)
+			}
+		}
 	}
 	if t.failed() {
 		err = h.followUp(ctx, t, err)
@@ -171,7 +184,7 @@ func (h *hunter) runCase(ctx context.Context, c scenarios.Case) (passed bool, er
 		err = h.refresh(ctx, h.needs)
 		h.needs = renewNothing
 	}
-	return passed, err
+	return moved, err
 }
 
 // goAround leaves out the traffic that would only meet a known failure again. It is nil if none is left.
@@ -204,7 +217,7 @@ func (h *hunter) followUp(ctx context.Context, t trial, stopped error) error {
 		return stopped
 	}
 	at := time.Since(h.began)
-	if mayBeLoad(*t.result.Failure) && !t.broke {
+	if wedged := h.needs == renewGuests || errors.Is(stopped, errStaysBroken); mayBeLoad(*t.result.Failure) && !wedged {
 		var again bool
 		if stopped == nil {
 			again, stopped = h.comesAgain(ctx, t)

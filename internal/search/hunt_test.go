@@ -189,3 +189,25 @@ func TestAHuntWearsADeviceOut(t *testing.T) {
 	assert.True(t, h.Findings[0].StaysBroken)
 	assert.Contains(t, h.Stopped, "stays broken")
 }
+
+func TestAHuntKeepsClearOfItsDriversKnownBugs(t *testing.T) {
+	meetings := func(l limits) (count int) {
+		for _, c := range generate(t, 1, l, 40) {
+			if connect := c.Steps[0].Connect; usesWR(connect) && connect.Inline != nil {
+				count++
+			}
+		}
+		return count
+	}
+	l := softLimits()
+	assert.Zero(t, meetings(l))
+	l.meetKnown = true
+	assert.Positive(t, meetings(l))
+	l = softLimits()
+	l.route.A.Device.Driver, l.route.B.Device.Driver = "mlx5_core", "mlx5_core"
+	assert.Positive(t, meetings(l))
+	for _, bug := range knownBugs {
+		_, err := scenarios.Select([]string{bug.scenario})
+		assert.NoError(t, err)
+	}
+}

@@ -25,6 +25,8 @@ type Hunted struct {
 	Unconfirmed map[Signature]int `json:"unconfirmed"`
 	// Untold counts the scenarios that were skipped, or that the harness could not judge, by reason.
 	Untold map[string]int `json:"untold"`
+	// Avoided names the built-in scenarios of the known bugs that the hunt kept clear of.
+	Avoided []string `json:"avoided,omitempty"`
 	// Dir is the record of every generated scenario.
 	Dir     string `json:"dir"`
 	Stopped string `json:"stopped,omitempty"`
@@ -93,6 +95,7 @@ func (h *Hunted) WriteText(w io.Writer) error {
 	for _, reason := range slices.Sorted(maps.Keys(h.Untold)) {
 		p.line("  no result from %s: %s", plural(h.Untold[reason], "scenario"), reason)
 	}
+	p.lineIf("  kept clear of the known bugs %s; --known-bugs meets them too", list(h.Avoided, "and"))
 	p.lineIf("  stopped early: %s", h.Stopped)
 	p.line("Record: %s", h.Dir)
 	return p.writeTo(w)

@@ -22,6 +22,8 @@ type limits struct {
 	pinned int64
 	// site holds the connection settings that the user gave.
 	site scenarios.Attributes
+	// meetKnown lets scenarios meet the known bugs of the devices.
+	meetKnown bool
 }
 
 func limitsOf(nodes results.Pair[results.Node], route plan.Route, site scenarios.Attributes) limits {
@@ -55,7 +57,7 @@ func (l limits) reads() int {
 	return min(a.MaxReadsOut, a.MaxReadsIn, b.MaxReadsOut, b.MaxReadsIn, 255)
 }
 
-// allow says whether the devices have room for the steps, as the runner would plan them.
+// allow says whether the devices have room for the steps, as the runner would plan them, and no known bug in them.
 func (l limits) allow(all steps) bool {
 	uses := plan.Uses(all)
 	for _, step := range walk(all) {
@@ -63,7 +65,8 @@ func (l limits) allow(all steps) bool {
 			continue
 		}
 		link, err := plan.NewLink(*step.Connect, uses[step.Connect], l.route, largeInline)
-		if err != nil || step.Connect.Via == scenarios.ViaCM && !(l.route.A.IP().IsValid() && l.route.B.IP().IsValid()) {
+		unaddressed := step.Connect.Via == scenarios.ViaCM && (!l.route.A.IP().IsValid() || !l.route.B.IP().IsValid())
+		if err != nil || unaddressed || l.meetsKnownBug(step.Connect, uses[step.Connect]) {
 			return false
 		}
 		for _, use := range uses[step.Connect] {

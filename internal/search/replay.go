@@ -28,8 +28,10 @@ type Replayed struct {
 	// Others counts the remaining runs, by failure or verdict.
 	Others   map[string]int          `json:"others"`
 	Verdicts map[results.Verdict]int `json:"verdicts"`
-	Dir      string                  `json:"dir"`
-	Stopped  string                  `json:"stopped,omitempty"`
+	// BrokenAfter is the run after which the control case failed for good, or 0.
+	BrokenAfter int    `json:"broken_after,omitempty"`
+	Dir         string `json:"dir"`
+	Stopped     string `json:"stopped,omitempty"`
 }
 
 // Replay runs a saved case again, with its own seed, and saves the runs in a new folder.
@@ -64,6 +66,9 @@ func replay(ctx context.Context, r *rig, saved Saved, times int, recorder func()
 		t, err := r.run(ctx, saved.record.Scenario, saved.record.Seed, recorder())
 		if t.result.Verdict != "" {
 			r.logf("run %d of %d: %s", out.Runs+1, times, findings.Printable(out.count(t)))
+		}
+		if errors.Is(err, errStaysBroken) {
+			out.BrokenAfter, r.uncontrolled, err = out.Runs, true, nil
 		}
 		if err != nil && out.Runs < times {
 			out.Stopped = err.Error()
@@ -100,6 +105,9 @@ func (r *Replayed) WriteText(w io.Writer) error {
 	}
 	for _, ending := range slices.Sorted(maps.Keys(r.Others)) {
 		p.line("  %s: %s", ending, rate(r.Others[ending], r.Runs))
+	}
+	if r.BrokenAfter > 0 {
+		p.line("  after run %d not even one byte got through, so any later run began on a broken device or path", r.BrokenAfter)
 	}
 	p.lineIf("  stopped: %s", r.Stopped)
 	p.line("Saved in %s", r.Dir)

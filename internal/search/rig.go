@@ -66,8 +66,7 @@ func (r *rig) chooseControl(ctx context.Context, all steps, failure results.Obse
 		}
 	}
 	r.control = plainControl(all)
-	_, err := r.mend(ctx)
-	return err
+	return r.mend(ctx)
 }
 
 // once runs a case with no control. An interrupted case has no result.
@@ -94,7 +93,7 @@ func (r *rig) run(ctx context.Context, c scenarios.Case, seed uint64, record pai
 		return trial{}, err
 	}
 	if t.failed() || t.result.Verdict == results.VerdictError {
-		t.broke, err = r.mend(ctx)
+		err = r.mend(ctx)
 	}
 	return t, err
 }
@@ -124,33 +123,33 @@ func (r *rig) refresh(ctx context.Context, what renewal) error {
 	return nil
 }
 
-// mend runs the control, and finds the least renewal after which it passes. It says whether one was needed.
-func (r *rig) mend(ctx context.Context) (broke bool, err error) {
+// mend runs the control, and finds the least renewal after which it passes.
+func (r *rig) mend(ctx context.Context) error {
 	if ctx.Err() != nil {
-		return false, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
 	if r.uncontrolled || r.needs == renewGuests {
-		return r.needs == renewGuests, nil
+		return nil
 	}
 	for what := r.needs; what <= renewGuests; what++ {
 		err := r.refresh(ctx, what)
 		if err != nil && (what == renewGuests || ctx.Err() != nil) {
-			return ctx.Err() == nil, err
+			return err
 		}
 		if err == nil && r.controlPasses(ctx, controlTries) {
 			if what > r.needs {
 				r.logf("the control case failed too, and passes again %s", what.where())
 			}
 			r.needs = what
-			return what > renewNothing, nil
+			return nil
 		}
 		if ctx.Err() != nil {
-			return false, context.Cause(ctx)
+			return context.Cause(ctx)
 		}
 	}
 	r.logf("the control case fails even on freshly booted guests, so there is none from here on")
 	r.uncontrolled, r.needs = true, renewNothing
-	return false, nil
+	return nil
 }
 
 func (what renewal) where() string {

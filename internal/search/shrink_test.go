@@ -263,8 +263,8 @@ func TestReplayCountsTheSameFailure(t *testing.T) {
 
 	o.noGuests, o.wedged, runs = true, nil, 2
 	replayed, err = replay(t.Context(), o.rig(), saved, 9, next)
-	require.ErrorIs(t, err, errStaysBroken)
-	assert.Equal(t, []int{1, 1}, []int{replayed.Same, replayed.Runs})
+	require.NoError(t, err)
+	assert.Equal(t, []int{9, 1}, []int{replayed.Same, replayed.BrokenAfter})
 }
 
 func TestKernelSignatures(t *testing.T) {

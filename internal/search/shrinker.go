@@ -163,7 +163,7 @@ func (s *shrinker) shrink() bool {
 		s.slowDown()
 		return s.tallyOf(s.best).came > 0
 	}
-	from, hurry := s.best, s.hurry
+	from, counted, hurry := s.best, s.counted, s.hurry
 	s.tries = triesFor(s.sample())
 	for range mostRounds {
 		s.reduce()
@@ -177,7 +177,7 @@ func (s *shrinker) shrink() bool {
 			return true
 		case count.came < min(2, count.runs):
 			// Some failure on the way was a fluke.
-			s.best, s.tallies, hurry = from, map[string]*tally{}, 0
+			s.best, s.counted, s.reduced, s.tallies, hurry = from, counted, false, map[string]*tally{}, 0
 			s.tries = max(s.tries, fewestRuns)
 		case tries > s.tries+s.tries/2:
 			s.tries = tries

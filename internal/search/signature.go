@@ -40,8 +40,6 @@ type trial struct {
 	result results.Case
 	// destroyedBefore is how many QPs each side's session had destroyed when the case began.
 	destroyedBefore results.Pair[int]
-	// broke is set if the control failed afterwards.
-	broke bool
 }
 
 func (t trial) failed() bool { return t.result.Failure != nil }
@@ -77,7 +75,9 @@ func (t trial) destroyedIn(o *results.Observation) int {
 // mayBeLoad tells the failures that a healthy pair shows now and then, when its hosts or its network are busy.
 func mayBeLoad(o results.Observation) bool {
 	timedOut := o.Status != nil && *o.Status == ibv.RetryExceeded || o.Errno == "ETIMEDOUT"
-	return timedOut || slices.Contains([]scenarios.FailureKind{scenarios.KindLoss, scenarios.KindStall, kindCollapse}, o.Kind)
+	return timedOut || slices.Contains([]scenarios.FailureKind{
+		scenarios.KindLoss, scenarios.KindStall, scenarios.KindHang, scenarios.KindNodeLost, kindCollapse,
+	}, o.Kind)
 }
 
 // endangersNode tells the failures whose reproducer is marked disruptive.
