@@ -28,8 +28,8 @@ func endpoints() results.Pair[results.Endpoint] {
 	return results.Pair[results.Endpoint]{A: end("192.0.2.1"), B: end("192.0.2.2")}
 }
 
-func completion(side scenarios.Side, status ibv.Status) *results.Observation {
-	return &results.Observation{Kind: scenarios.KindCompletion, Side: side, Status: &status, Queue: "send", QPN: 17, Size: new(int64(2048))}
+func completion(status ibv.Status) *results.Observation {
+	return &results.Observation{Kind: scenarios.KindCompletion, Side: sideA, Status: &status, Queue: "send", QPN: 17, Size: new(int64(2048))}
 }
 
 func healthy() *Observations {
@@ -52,7 +52,7 @@ func lost(test Test, from scenarios.Side, of2000 int64) Measure {
 }
 
 func timedOut(test Test) Measure {
-	return Measure{Test: test, From: sideA, Tries: 2, Misses: 2, Failure: completion(sideA, ibv.RetryExceeded)}
+	return Measure{Test: test, From: sideA, Tries: 2, Misses: 2, Failure: completion(ibv.RetryExceeded)}
 }
 
 func cut(p *Path) {
@@ -167,16 +167,16 @@ func record(failure *results.Observation, change func(a, b *results.Evidence)) r
 
 func TestCauseComesFromWhatWasSeen(t *testing.T) {
 	p := &pair.Pair{Nodes: results.Pair[*pair.Node]{A: &pair.Node{Name: "one"}, B: &pair.Node{Name: "two"}}}
-	nothing, silence := func(_, _ *results.Evidence) {}, completion(sideA, ibv.RetryExceeded)
+	nothing, silence := func(_, _ *results.Evidence) {}, completion(ibv.RetryExceeded)
 	for want, failed := range map[results.Cause]results.CaseRecord{
 		results.CauseUnknown:          record(silence, nothing),
 		results.CausePeerDied:         record(silence, func(_, b *results.Evidence) { b.Process, b.QPs = results.Crashed, nil }),
 		results.CausePeerNotReady:     record(silence, func(_, b *results.Evidence) { b.QPs[0].State = new(ibv.QPInit) }),
 		results.CausePortDown:         record(silence, func(_, b *results.Evidence) { b.Port = &ibv.PortAttr{State: ibv.PortDown} }),
 		results.CauseLinkFlap:         record(silence, func(a, _ *results.Evidence) { a.Counters = []results.CounterChange{{Name: "link_downed", Delta: 1}} }),
-		results.CauseMTUMismatch:      record(completion(sideA, ibv.RemoteInvalid), func(_, b *results.Evidence) { b.QPs[0].Attr.PathMTU = 512 }),
-		results.CauseRemoteAccess:     record(completion(sideA, ibv.RemoteAccess), nothing),
-		results.CauseReceiverNotReady: record(completion(sideA, ibv.RNRRetryExceeded), nothing),
+		results.CauseMTUMismatch:      record(completion(ibv.RemoteInvalid), func(_, b *results.Evidence) { b.QPs[0].Attr.PathMTU = 512 }),
+		results.CauseRemoteAccess:     record(completion(ibv.RemoteAccess), nothing),
+		results.CauseReceiverNotReady: record(completion(ibv.RNRRetryExceeded), nothing),
 		results.CauseReceiveTooSmall:  record(&results.Observation{Kind: scenarios.KindCompletion, Side: sideB, Queue: "receive", Status: new(ibv.LocalLength)}, nothing),
 		results.CauseSendQueueFull:    record(&results.Observation{Kind: scenarios.KindCall, Side: sideA, Call: "ibv_post_send", Errno: "ENOMEM"}, nothing),
 		results.CauseMemlockLimit:     record(&results.Observation{Kind: scenarios.KindCall, Side: sideA, Call: "ibv_reg_mr", Errno: "EPERM"}, nothing),
@@ -200,7 +200,7 @@ func TestCauseComesFromWhatWasSeen(t *testing.T) {
 }
 
 func TestProbesUseTheFailedLinksAttributes(t *testing.T) {
-	failed := record(completion(sideA, ibv.RetryExceeded), func(a, _ *results.Evidence) { a.QPs[0].Attr.PathMTU = 512 })
+	failed := record(completion(ibv.RetryExceeded), func(a, _ *results.Evidence) { a.QPs[0].Attr.PathMTU = 512 })
 	want := scenarios.Attributes{SL: new(3), MTU: new(scenarios.Bytes(512)), Timeout: new(14), RetryCount: new(0)}
 	assert.Equal(t, want, settingsOf(failedCase(failed), failed.Scenario.Steps))
 }

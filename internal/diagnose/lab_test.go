@@ -52,8 +52,8 @@ func begin(t *testing.T) {
 
 func node(n int) *lab.Node { return shared.Nodes()[n-1] }
 
-func shell(t *testing.T, n int, script string) string {
-	return labtest.Shell(t, node(n), fmt.Sprintf("N=%d; %s", n, script))
+func shell(t *testing.T, n int, script string) {
+	labtest.Shell(t, node(n), fmt.Sprintf("N=%d; %s", n, script))
 }
 
 // A stage breaks something from outside the product, until the test ends.
