@@ -1,6 +1,7 @@
 PREFIX ?= /usr/local
 COMMIT ?= $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo unknown)
 GOLANGCI_LINT ?= bin/golangci-lint
+NFPM ?= bin/nfpm
 
 ALL_TAGS := lab,device,full
 C_WARNINGS := -Wall -Wextra -Werror -Wno-unused-parameter
@@ -9,7 +10,7 @@ FULL := TAGS=full TIMEOUT=2h
 # Go turns cgo off by itself when it finds no C compiler, which hides the real error.
 export CGO_ENABLED := 1
 
-.PHONY: build install demo test test-full bench lint clean help deps-build deps-lab deps-test
+.PHONY: build install demo test test-full bench lint package clean help deps-build deps-lab deps-test
 # Packages must be in before the build starts, and apt takes one caller at a time.
 .NOTPARALLEL:
 
@@ -45,6 +46,14 @@ lint: deps-build $(GOLANGCI_LINT) ## check the Go and C code, and the package bo
 
 bin/golangci-lint: tools/go.mod tools/go.sum
 	go build -C tools -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	@touch $@
+
+package: deps-build $(NFPM) ## build a deb and an rpm in dist/, for glibc 2.28 and later
+	COMMIT='$(COMMIT)' NFPM='$(NFPM)' packaging/build
+
+# A module of its own, since nfpm would raise the versions of libraries that the linter pins.
+bin/nfpm: tools/nfpm/go.mod tools/nfpm/go.sum
+	go build -C tools/nfpm -o ../../$@ github.com/goreleaser/nfpm/v2/cmd/nfpm
 	@touch $@
 
 deps-build deps-lab deps-test: deps-%:

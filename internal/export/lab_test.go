@@ -5,6 +5,7 @@ package export
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -24,7 +25,10 @@ import (
 	"verbstress/scenarios"
 )
 
-var guests *site.Site
+var (
+	guests *site.Site
+	nodes  results.Pair[results.Node]
+)
 
 func TestMain(m *testing.M) { os.Exit(runInLab(m)) }
 
@@ -38,8 +42,10 @@ func runInLab(m *testing.M) int {
 	}
 	code := 1
 	if err == nil {
-		code = m.Run()
-		err = guests.Close()
+		if nodes, err = guests.Inventory(ctx); err == nil {
+			code = m.Run()
+		}
+		err = errors.Join(err, guests.Close())
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
@@ -75,8 +81,7 @@ func record(t *testing.T, scenario scenarios.Case) *Case {
 	c, err := Load(saved.Dir(), 0)
 	require.NoError(t, err)
 	// A session puts its nodes on record only once.
-	c.Nodes, err = guests.Inventory(t.Context())
-	require.NoError(t, err)
+	c.Nodes = nodes
 	return c
 }
 
@@ -109,8 +114,7 @@ func (u *terminal) Write(data []byte) (int, error) {
 // runProgram compiles a case's program here, and runs it between the guests.
 func runProgram(t *testing.T, c *Case) (sides results.Pair[*terminal]) {
 	t.Helper()
-	binary, err := os.ReadFile(compile(t, program(t, c)))
-	require.NoError(t, err)
+	binary := compile(t, program(t, c))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	var group errgroup.Group
@@ -124,19 +128,16 @@ func runProgram(t *testing.T, c *Case) (sides results.Pair[*terminal]) {
 			assert.Zero(t, code, command)
 		}}
 		*sides.Of(side) = user
-		args := []string{"/run/repro", "-d", "rxe0", "-i", "1", "-g", "1", "-p", "18600"}
+		args := []string{binary, "-d", "rxe0", "-i", "1", "-g", "1", "-p", "18600"}
 		if side == scenarios.SideA {
-			args = []string{"/run/repro", "-p", "18600", "node2"}
+			args = []string{binary, "-p", "18600", "node2"}
 		}
 		group.Go(func() (err error) {
-			_, err = node.Run(ctx, lab.Command{Args: []string{"sh", "-c", "rm -f /run/repro; cat >/run/repro; chmod +x /run/repro"}, Stdin: bytes.NewReader(binary)})
-			if err == nil {
-				user.code, err = node.Run(ctx, lab.Command{Args: args, Stdin: keys, Stdout: user, Stderr: user})
-			}
+			user.code, err = node.Run(ctx, lab.Command{Args: args, Stdin: keys, Stdout: user, Stderr: user})
 			return err
 		})
 	}
-	err = group.Wait()
+	err := group.Wait()
 	t.Logf("side a:\n%s\nside b:\n%s", sides.A, sides.B)
 	require.NoError(t, err)
 	return sides
