@@ -70,12 +70,12 @@ func builtins(t *testing.T, names ...string) []scenarios.Case {
 	return cases
 }
 
-// record runs a case as verbstress does, and reads it back from the run's folder.
+// record runs a case, with no canary after it, and reads it back from the run's folder.
 func record(t *testing.T, scenario scenarios.Case) *Case {
 	t.Helper()
 	saved, err := recording.Start(t.TempDir(), results.Header{Lab: true, Planned: 1}, nil)
 	require.NoError(t, err)
-	_, err = guests.Run(t.Context(), scenario, saved.Case())
+	_, err = guests.Try(t.Context(), scenario, saved.Case())
 	require.NoError(t, err)
 	require.NoError(t, saved.Finish(nil))
 	c, err := Load(saved.Dir(), 0)
