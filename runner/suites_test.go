@@ -71,7 +71,8 @@ func TestIncidents(t *testing.T) {
 
 	frozen := reproduced["freeze-at-open"][0].Failure
 	_, journal, _ := strings.Cut(frozen.Detail, "its own journal: ")
-	assert.Contains(t, shell(t, 2, "tail -n 1 "+journal), " ibv_open_device\n")
+	// The guest was thawed afterwards, and its worker may have announced one call more.
+	assert.Contains(t, shell(t, 2, "tail -n 2 "+journal), " ibv_open_device\n")
 
 	wedged := reproduced["srq-poll-error"][0]
 	assert.EqualValues(t, 5000, *wedged.Failure.Size)

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"log"
 	"time"
 
 	"verbstress/runner/protocol"
@@ -14,9 +15,11 @@ const mostTimingsKept = 4096
 func (w *worker) observe(call string) func() {
 	if w.journalled {
 		ctx, cancel := context.WithTimeout(context.Background(), protocol.Lease)
-		// With nobody left to acknowledge, the agent is about to end this process anyway.
-		_, _ = protocol.Announce.CallBack(ctx, w.server, protocol.Announcement{Call: call})
+		_, err := protocol.Announce.CallBack(ctx, w.server, protocol.Announcement{Call: call})
 		cancel()
+		if err != nil {
+			log.Fatalf("%s was not acknowledged, so it is not made: %v", call, err)
+		}
 	}
 	slot := &w.page.Slots[0]
 	slot.Enter(call, w.patience)

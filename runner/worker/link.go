@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"verbstress/runner/protocol"
@@ -140,7 +141,7 @@ func (l *link) checkShape(remote protocol.End) error {
 }
 
 func (l *link) attach(remote protocol.End) error {
-	if err := l.checkShape(remote); err != nil {
+	if err := errors.Join(l.checkShape(remote), l.checkQPs()); err != nil {
 		return err
 	}
 	for i, lane := range l.lanes {
@@ -164,10 +165,23 @@ func (w *worker) renew(_ context.Context, request protocol.RenewRequest) (protoc
 				break
 			}
 		}
-	} else if err = l.moveTo(ibv.QPReset); err == nil {
+		return l.end(), err
+	}
+	if err = l.checkQPs(); err == nil {
+		err = l.moveTo(ibv.QPReset)
+	}
+	if err == nil {
 		err = l.moveTo(ibv.QPInit)
 	}
 	return l.end(), err
+}
+
+// checkQPs keeps what a fault has destroyed from being used.
+func (l *link) checkQPs() error {
+	if slices.ContainsFunc(l.qps(), func(qp *verbs.QP) bool { return qp.Handle() == nil }) {
+		return errors.New("the link's QPs have been destroyed")
+	}
+	return nil
 }
 
 func (w *worker) destroy(_ context.Context, name protocol.LinkName) error {

@@ -43,8 +43,8 @@ func (w *worker) using(name string, act func(*link) error) error {
 func (w *worker) begin(_ context.Context, request protocol.BeginRequest) error {
 	return w.using(request.Link, func(l *link) error {
 		l.halt()
-		if l.qps()[0].Handle() == nil {
-			return errors.New("the link's QPs have been destroyed")
+		if err := l.checkQPs(); err != nil {
+			return err
 		}
 		l.traffic.mu.Lock()
 		for _, lane := range l.lanes {
