@@ -74,11 +74,11 @@ func TestRailsPairEveryPort(t *testing.T) {
 }
 
 const underWay = `rm -rf cut; verbstress run --peer node2 --out cut pingpong %s >/dev/null 2>log & pid=$!
-	soon 'grep -q %s cut/*/record.jsonl 2>/dev/null'; kill -%s $pid; wait $pid 2>/dev/null || echo "exit $?" >status
+	soon 'grep -q "%s" cut/*/record.jsonl 2>/dev/null'; kill -%s $pid; wait $pid 2>/dev/null || echo "exit $?" >status
 	verbstress report cut --format json || true`
 
 func TestTheFirstInterruptKeepsTheResults(t *testing.T) {
-	run := parseRun(t, shell(t, 1, fmt.Sprintf(underWay, "bandwidth --set duration=1h", `'"case":2,"interval"'`, "INT")))
+	run := parseRun(t, shell(t, 1, fmt.Sprintf(underWay, "bandwidth --set duration=1h", "case.:2,.interval", "INT")))
 	assert.Equal(t, "exit 3\n", shell(t, 1, "cat status"))
 	assert.False(t, run.Complete)
 	require.Len(t, run.Cases, 2)
@@ -89,13 +89,13 @@ func TestTheFirstInterruptKeepsTheResults(t *testing.T) {
 
 func TestAKilledCoordinatorLeavesNothingBehind(t *testing.T) {
 	shell(t, 1, `printf 'steps:\n- connect: {}\n- fault: {kind: interface-mtu, side: a, mtu: 1400}\n- fault: {kind: link-down, side: b}\n- sleep: 1h\n' >faults.yaml`)
-	run := parseRun(t, shell(t, 1, fmt.Sprintf(underWay, "faults.yaml --allow-host-faults", `'"staged".*link-down'`, "KILL")))
+	run := parseRun(t, shell(t, 1, fmt.Sprintf(underWay, "faults.yaml --allow-host-faults", "staged.:.*link-down", "KILL")))
 	assert.False(t, run.Complete)
 	require.Len(t, run.Cases, 2)
 	assert.Equal(t, results.VerdictError, run.Cases[1].Verdict)
 	for node := 1; node <= 2; node++ {
 		shell(t, node, `soon 'ip link show eth0 | grep -q "mtu 1500.*state UP"'; soon '! pgrep -f "internal-[wa]" >/dev/null'
-			test -z "$(rdma resource show qp | grep -v GSI)"`)
+			soon 'test "$(rdma resource show qp | grep -c "GSI state RTS")" = 2'; test -z "$(rdma resource show qp | grep -v GSI)"`)
 	}
-	shell(t, 1, "verbstress run --peer node2 pingpong")
+	shell(t, 1, "verbstress run --peer node2 cm-churn --set cycles=1")
 }

@@ -16,7 +16,7 @@ func TestEveryOperationInEveryPattern(t *testing.T) { runSuites(t, "smoke", "ope
 func TestLoadShapes(t *testing.T) {
 	p := guestPair(t)
 	shell(t, 1, "echo 8 >/proc/sys/vm/nr_hugepages")
-	const mix = "mix: [{op: send, size: 100, sges: 2}, {op: write, size: 3K, weight: 3}, {op: read, size: 2K, sges: 3}, {op: fetch_add}, {op: write_imm}]"
+	const mix = "mix: [{op: send, size: 100, sges: 2}, {op: write, size: 3K, weight: 3}, {op: read, size: 3K, sges: 3}, {op: fetch_add}, {op: write_imm}]"
 	for _, c := range []struct {
 		connect, traffic string
 		messages         int64
@@ -31,7 +31,8 @@ func TestLoadShapes(t *testing.T) {
 		{"", "op: write, size: 256K, iters: 20, depth: 2", 20},
 		{"qps: 5, threads: 2, srq: true", "pattern: bidirectional, iters: 20", 100},
 		{"mrs: 9, a: {huge_pages: true}", "op: read, size: 2K, iters: 30", 30},
-		{"api: wr, inline: 100", mix + ", iters: 100, post_list: 4", 100},
+		// Inline data and uneven SGEs through this interface meet defects of rxe's provider, which rxe-bugs holds.
+		{"api: wr", mix + ", iters: 100, post_list: 4", 100},
 		{"api: wr, transport: ud", "pattern: pingpong, iters: 10", 10},
 		{"qps: 2", mix + ", pattern: bidirectional, iters: 60, signal_every: 4", 120},
 		{"qps: 2", "iters: 12, rate: 200, burst: 4", 24},

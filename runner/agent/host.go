@@ -92,10 +92,11 @@ func (s *session) stage(ctx context.Context, request protocol.HostFaultRequest) 
 		return result, nil
 	}
 	at, began := request.Endpoint, time.Now()
-	staged, err := s.agent.stager.Apply(ctx, hostfault.Request{
+	order := hostfault.Request{
 		Fault: request.Fault, Device: at.Device, Port: at.Port, Netdev: at.Netdev, Address: at.GID.Addr(),
 		Control: addressOf(s.conn.LocalAddr()), ControlPeer: addressOf(s.conn.RemoteAddr()), OwnPIDs: s.ownPIDs(request.Partner),
-	})
+	}
+	staged, err := s.agent.stager.Apply(ctx, order)
 	if refusal, ok := errors.AsType[hostfault.Refusal](err); ok {
 		result.Refusal = string(refusal)
 		return result, nil
@@ -105,6 +106,9 @@ func (s *session) stage(ctx context.Context, request protocol.HostFaultRequest) 
 	}
 	s.mu.Lock()
 	s.faults = append(s.faults, staged)
+	if request.Fault.Kind == scenarios.FaultLinkDown && at.Driver == host.DriverRXE {
+		s.flapped[at.Device] = order
+	}
 	s.mu.Unlock()
 	if request.Fault.Kind == scenarios.FaultRemoveDevice && !vanishes(ctx, at.Device) {
 		result.Seen = []results.Observation{{
@@ -142,6 +146,28 @@ func (s *session) heal(ctx context.Context, _ protocol.Nothing) (none protocol.N
 	s.mu.Unlock()
 	for _, fault := range slices.Backward(faults) {
 		err = errors.Join(err, fault.Undo(ctx))
+	}
+	return none, err
+}
+
+// renewDevices finishes the undoing of a link-down on rxe. Linux 6.12 leaves the device's management QP in
+// error for good, and with it librdmacm.
+func (s *session) renewDevices(ctx context.Context, _ protocol.Nothing) (none protocol.Nothing, err error) {
+	s.mu.Lock()
+	flapped := s.flapped
+	s.flapped = map[string]hostfault.Request{}
+	s.mu.Unlock()
+	for device, order := range flapped {
+		order.Fault, order.OwnPIDs = scenarios.Fault{Kind: scenarios.FaultRemoveDevice}, nil
+		removed, failed := s.agent.stager.Apply(ctx, order)
+		if refusal, ok := errors.AsType[hostfault.Refusal](failed); ok {
+			s.agent.logf("librdmacm may not work on %s until the device is added again, which was refused: %s", device, refusal)
+			continue
+		}
+		if failed == nil {
+			failed = removed.Undo(ctx)
+		}
+		err = errors.Join(err, failed)
 	}
 	return none, err
 }

@@ -31,6 +31,7 @@ type session struct {
 	worker    *process
 	journal   *journal
 	faults    []*hostfault.Staged
+	flapped   map[string]hostfault.Request
 	kernelLog *host.KernelLog
 	marked    protocol.PortName
 	counters  host.Counters
@@ -39,7 +40,7 @@ type session struct {
 // Serve runs a session on a connection that is already trusted. When the coordinator leaves or falls silent, or
 // ctx ends, it kills the worker, undoes the host faults and returns.
 func (a *Agent) Serve(ctx context.Context, conn net.Conn) {
-	s := &session{agent: a, conn: conn, methods: handler.Map{}, kernelLog: host.OpenKernelLog()}
+	s := &session{agent: a, conn: conn, methods: handler.Map{}, flapped: map[string]hostfault.Request{}, kernelLog: host.OpenKernelLog()}
 	hangUp := func() { conn.Close() }
 	defer context.AfterFunc(ctx, hangUp)()
 	s.lease = time.AfterFunc(protocol.Lease, hangUp)
@@ -54,6 +55,7 @@ func (a *Agent) Serve(ctx context.Context, conn net.Conn) {
 	protocol.Census.Serve(s.methods, s.census)
 	protocol.StageHostFault.Serve(s.methods, s.stage)
 	protocol.HealHost.Serve(s.methods, s.heal)
+	protocol.RenewDevices.Serve(s.methods, s.renewDevices)
 	protocol.Survey.Serve(s.methods, survey)
 	protocol.Neighbour.Serve(s.methods, neighbour)
 
@@ -63,8 +65,10 @@ func (a *Agent) Serve(ctx context.Context, conn net.Conn) {
 	_ = s.server.Wait() // However the connection ended, the same must be done.
 
 	s.replaceWorker(nil)
-	if _, err := s.heal(context.WithoutCancel(ctx), protocol.Nothing{}); err != nil {
-		a.logf("%v", err)
+	for _, undo := range []func(context.Context, protocol.Nothing) (protocol.Nothing, error){s.heal, s.renewDevices} {
+		if _, err := undo(context.WithoutCancel(ctx), protocol.Nothing{}); err != nil {
+			a.logf("%v", err)
+		}
 	}
 	s.kernelLog.Close()
 	s.journal.close()

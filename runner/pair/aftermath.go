@@ -2,6 +2,7 @@ package pair
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"verbstress/results"
@@ -216,6 +217,12 @@ func (x *execution) cleanUp() {
 		}
 		if x.disconnectAll() != nil || x.release(true) != nil {
 			x.Nodes.A.worker, x.Nodes.B.worker = "", ""
+		}
+		for _, staged := range x.record.Staged {
+			if side := staged.Fault.Side; staged.Fault.Kind == scenarios.FaultLinkDown && x.node(side).Lost() == nil {
+				_, err := Ask(x.calls, x.node(side), protocol.RenewDevices, protocol.Nothing{})
+				x.cleanUpErr = errors.Join(x.cleanUpErr, err)
+			}
 		}
 	})
 }

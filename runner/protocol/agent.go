@@ -31,10 +31,12 @@ const (
 	Look   Method[LookRequest, Sight]        = "agent.look"
 	Census Method[Nothing, results.Holdings] = "agent.census"
 	// StageHostFault changes the host until HealHost, or the end of the session.
-	StageHostFault Method[HostFaultRequest, HostFaultResult]    = "agent.stage"
-	HealHost       Method[Nothing, Nothing]                     = "agent.heal"
-	Survey         Method[Nothing, host.Snapshot]               = "agent.survey"
-	Neighbour      Method[NeighbourRequest, host.NeighbourView] = "agent.neighbour"
+	StageHostFault Method[HostFaultRequest, HostFaultResult] = "agent.stage"
+	HealHost       Method[Nothing, Nothing]                  = "agent.heal"
+	// RenewDevices makes anew the rxe devices whose link was taken down. No worker may have them open.
+	RenewDevices Method[Nothing, Nothing]                     = "agent.renew"
+	Survey       Method[Nothing, host.Snapshot]               = "agent.survey"
+	Neighbour    Method[NeighbourRequest, host.NeighbourView] = "agent.neighbour"
 
 	// Announce goes the other way, from worker to agent to coordinator, before each journalled call.
 	Announce Method[Announcement, Nothing] = "announce"

@@ -1,0 +1,10 @@
+name: rxe-cm-dead-after-flap
+about: A link-down leaves the management QP in error, so that librdmacm cannot connect afterwards.
+risk: disruptive
+suites: [rxe-bugs]
+control: {}
+steps:
+  - fault: {kind: link-down, side: b}
+  - heal: {}
+  - connect: {via: cm}
+    expect: {b: {kind: stall, call: rdma_accept}, quirk: only-rxe-6.12}
