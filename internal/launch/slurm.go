@@ -128,7 +128,7 @@ func (a *Agents) srunCommand(names, serveArgs []string) *exec.Cmd {
 		"--no-kill", "--kill-on-bad-exit=0", "--wait=0",
 		// A login node's low limit on locked memory must not reach the agents.
 		"--propagate=NONE",
-		"--export=ALL", "--input=all", "--mpi=none", "--cpu-bind=none",
+		"--export=ALL", "--input=all", "--mpi=none",
 	}
 	if a.options.Copy {
 		args = append(args, "--bcast=/tmp/"+copyPrefix+rand.Text())
