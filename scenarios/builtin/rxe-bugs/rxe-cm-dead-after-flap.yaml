@@ -7,4 +7,4 @@ steps:
   - fault: {kind: link-down, side: b}
   - heal: {}
   - connect: {via: cm}
-    expect: {b: {kind: stall, call: rdma_accept}, quirk: only-rxe-6.12}
+    expect: {b: stall, quirk: only-rxe-6.12}
