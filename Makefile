@@ -3,14 +3,14 @@ COMMIT ?= $(shell git describe --always --dirty --abbrev=12 2>/dev/null || echo 
 GOLANGCI_LINT ?= bin/golangci-lint
 NFPM ?= bin/nfpm
 
-ALL_TAGS := lab,device,full
+ALL_TAGS := lab,device,full,manpages
 C_WARNINGS := -Wall -Wextra -Werror -Wno-unused-parameter
 FULL := TAGS=full TIMEOUT=2h
 
 # Go turns cgo off by itself when it finds no C compiler, which hides the real error.
 export CGO_ENABLED := 1
 
-.PHONY: build install demo test test-full bench lint package clean help deps-build deps-lab deps-test
+.PHONY: build install demo test test-full bench lint package clean help deps-build deps-lab deps-test deps-full
 # Packages must be in before the build starts, and apt takes one caller at a time.
 .NOTPARALLEL:
 
@@ -28,7 +28,7 @@ demo: deps-lab build ## boot two guests and run the demo suite between them
 test: deps-test build ## run the unit, device and lab tests; KERNEL=6.1 picks the guests' kernel
 	scripts/test unit device lab
 
-test-full: deps-test build ## the same with the long matrices, on Linux 6.12 and 6.1
+test-full: deps-full build ## the same with the long matrices, on Linux 6.12 and 6.1
 	$(FULL) scripts/test unit
 	set -e; for kernel in $(or $(KERNEL),6.12 6.1); do $(FULL) KERNEL=$$kernel scripts/test device lab; done
 
@@ -56,7 +56,7 @@ bin/nfpm: tools/nfpm/go.mod tools/nfpm/go.sum
 	go build -C tools/nfpm -o ../../$@ github.com/goreleaser/nfpm/v2/cmd/nfpm
 	@touch $@
 
-deps-build deps-lab deps-test: deps-%:
+deps-build deps-lab deps-test deps-full: deps-%:
 	@scripts/deps $*
 
 clean: ## remove what was built

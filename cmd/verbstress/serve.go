@@ -67,7 +67,7 @@ Given none, it makes one and prints the line to paste on the other node.`,
 
 // peerName is how another node would name this listener.
 func peerName(listening net.Addr) string {
-	at := listening.(*net.TCPAddr) //nolint:errcheck // It came from a TCP listener.
+	at := listening.(*net.TCPAddr)
 	host := at.IP.String()
 	if name, err := os.Hostname(); err == nil && at.IP.IsUnspecified() {
 		host = name

@@ -23,7 +23,7 @@ import (
 // request is what a made-up device sees of one shape of a traffic step.
 type request struct {
 	scenarios.Connect
-	scenarios.Traffic
+	scenarios.Traffic               `json:"traffic"`
 	op                              scenarios.Op
 	size, sges, qps, mtu, destroyed int
 	srq                             bool

@@ -66,7 +66,9 @@ func (p *Pair) Probe(ctx context.Context, scenario scenarios.Case) (results.Case
 	x.linkPrefix = "probe "
 	err := x.perform()
 	x.heal()
-	x.disconnectAll()
+	if x.disconnectAll() != nil {
+		p.Nodes.A.worker, p.Nodes.B.worker = "", "" // New ones start with no link.
+	}
 	if noPorts, ok := errors.AsType[*plan.NoPorts](err); ok {
 		return x.record, noPorts
 	}

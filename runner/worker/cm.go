@@ -154,7 +154,7 @@ func (l *link) untilEstablished(call string, handle func(verbs.CMEvent) error) e
 		cancel()
 		switch {
 		case l.abandoned.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // The other end has failed, and says why.
 		case errors.Is(err, context.DeadlineExceeded):
 			return observed{results.Observation{
 				Kind: scenarios.KindStall, Call: call, Posted: new(int64(0)), Completed: new(int64(0)),

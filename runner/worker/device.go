@@ -37,7 +37,8 @@ func (w *worker) open(port protocol.PortName) (*device, error) {
 		}
 		d = &device{Context: opened, portsInUse: map[int]bool{}}
 		go func() {
-			for d.AwaitEvent(context.Background()) == nil && w.readEvents(d) { // Close ends the wait.
+			for more := true; more; {
+				more = d.AwaitEvent(context.Background()) == nil && w.readEvents(d) // Close ends the wait.
 			}
 		}()
 	}
