@@ -136,7 +136,11 @@ func TestBlindPaths(t *testing.T) {
 			staged: "switch delays 150 ms from node2; timeout 12, retry_cnt 3", stage: atSwitch(lab.Impairment{From: "node2", Delay: 150 * time.Millisecond}),
 			flags: "--set timeout=12 --set retry_cnt=3", cause: results.CauseTimeoutTooShort, node: 1,
 		},
-		{staged: "node2 ignores ARP", stage: all(sysctl(2, "conf/eth0/arp_ignore", "8", "0"), forgetNeighbours), cause: results.CauseNeighbourUnresolved, node: 1},
+		{
+			// A node that answered would learn its peer's address from the question.
+			staged: "both nodes ignore ARP", cause: results.CauseNeighbourUnresolved, node: 1,
+			stage: all(sysctl(1, "conf/eth0/arp_ignore", "8", "0"), sysctl(2, "conf/eth0/arp_ignore", "8", "0"), forgetNeighbours),
+		},
 		{staged: "a wrong static neighbour on node2", stage: pinMAC(2, "192.0.2.1", "02:00:00:00:77:77"), cause: results.CauseNeighbourUnresolved, node: 2},
 		{staged: "TTL 1 on node1, through a router", stage: all(routed(1), sysctl(1, "ip_default_ttl", "1", "64")), cause: results.CauseHopLimit, node: 1},
 		{staged: "TTL 1 on node2, through a router", stage: all(routed(2), sysctl(2, "ip_default_ttl", "1", "64")), cause: results.CauseHopLimit, node: 2},
