@@ -211,3 +211,41 @@ func TestAHuntKeepsClearOfItsDriversKnownBugs(t *testing.T) {
 		assert.NoError(t, err)
 	}
 }
+
+// The conditions are those of testdata/planted.c, whose lab tests take one seed and depend on the host's speed.
+func TestScenariosMeetThePlantedConditionsEarly(t *testing.T) {
+	const seeds, within = 5, 100
+	conditions := map[string]func(request) bool{
+		"BAD_BYTE":   func(r request) bool { return r.op == scenarios.OpWriteImm && r.sges >= 3 && r.size > 1024 },
+		"BAD_STATUS": func(r request) bool { return r.op == scenarios.OpSendImm && r.srq && r.qps >= 5 },
+		"CRASH": func(r request) bool {
+			return r.op == scenarios.OpRead && r.size > 300 && r.PSN != nil && *r.PSN > lastPSN-8
+		},
+		"REFUSED_LIST": func(r request) bool {
+			return r.op == scenarios.OpWrite && r.Inline != nil && r.size > 0 && r.size <= 200 && r.PostList >= 4 && r.Iters >= 4 && r.Depth != 1 && r.Depth != 2
+		},
+		"LOST_PACKET": func(r request) bool { return r.Transport == scenarios.UD && r.sges >= 2 && r.size > 200 },
+		"NO_SIGNAL": func(r request) bool {
+			return r.op == scenarios.OpRead && r.SignalEvery >= 3 && r.Iters >= 3 && r.Depth != 1 && r.Depth != 2
+		},
+	}
+	firsts := map[string][]int{}
+	for seed := range seeds {
+		g, met := newGenerator(uint64(seed+1), softLimits()), 0
+		o := &oracle{bug: func(r request) *results.Observation {
+			for name, holds := range conditions {
+				if len(firsts[name]) == seed && !usesWR(&r.Connect) && holds(r) {
+					firsts[name], met = append(firsts[name], g.made), met+1
+				}
+			}
+			return nil
+		}}
+		for met < len(conditions) {
+			c, err := g.next()
+			require.NoError(t, err)
+			require.LessOrEqual(t, g.made, within, firsts)
+			_, _ = o.try(t.Context(), c, 0, nil)
+		}
+	}
+	t.Log(firsts)
+}
