@@ -90,6 +90,10 @@ func unreadableDevice(_ *Observation, d host.Device) (results.Finding, bool) {
 		Evidence: []string{d.Unavailable},
 		Fix:      wedgedFix(),
 	}
+	if d.Slow {
+		f.Cause, f.Severity, f.Summary = results.CauseUnknown, results.SeverityNote, d.Name+" was not examined, because the host is too busy."
+		f.Fix = "# Run this again when the host has a core to spare."
+	}
 	if d.Blocked {
 		f.Summary = d.Name + " does not answer queries through sysfs."
 	}

@@ -44,6 +44,9 @@ func At(files fs.FS) *Root {
 
 var local = At(os.DirFS("/"))
 
+// errSlow means that time ran out while reads were still being answered, as on a very busy host.
+var errSlow = errors.New("time ran out, though the reads before it were answered")
+
 // guarded runs read on a goroutine that it abandons at the deadline, and then names the file that blocked.
 func guarded[T any](ctx context.Context, root *Root, subject string, read func(*reader) (T, error)) (T, error) {
 	var none T
@@ -58,6 +61,7 @@ func guarded[T any](ctx context.Context, root *Root, subject string, read func(*
 		done  = make(chan struct{})
 		r     = &reader{files: root.files, stopped: ctx.Err}
 	)
+	began := time.Now()
 	go func() {
 		defer close(done)
 		value, err = read(r)
@@ -75,8 +79,10 @@ func guarded[T any](ctx context.Context, root *Root, subject string, read func(*
 		}()
 	}
 	what := subject
-	if name := r.current.Load(); name != nil {
-		what = "/" + *name
+	if last := r.current.Load(); last != nil {
+		if what = "/" + last.name; time.Since(last.began) < time.Since(began)/2 {
+			return none, fmt.Errorf("read %s: %w", what, errSlow)
+		}
 	}
 	return none, fmt.Errorf("read %s: no answer: %w", what, ctx.Err())
 }
@@ -100,7 +106,12 @@ func (root *Root) addBlocked(subject string, n int) int {
 type reader struct {
 	files   fs.FS
 	stopped func() error
-	current atomic.Pointer[string]
+	current atomic.Pointer[attempt]
+}
+
+type attempt struct {
+	name  string
+	began time.Time
 }
 
 func (r *reader) read(parts ...string) ([]byte, error) {
@@ -108,7 +119,7 @@ func (r *reader) read(parts ...string) ([]byte, error) {
 		return nil, err
 	}
 	name := path.Join(parts...)
-	r.current.Store(&name)
+	r.current.Store(&attempt{name, time.Now()})
 	return fs.ReadFile(r.files, name)
 }
 

@@ -58,6 +58,8 @@ type Device struct {
 	// Unavailable is why the device could not be read, and Blocked is set if that was for lack of an answer.
 	Unavailable string `json:"unavailable,omitempty"`
 	Blocked     bool   `json:"blocked,omitempty"`
+	// Slow is set if it was answering, and the host was too busy to finish.
+	Slow bool `json:"slow,omitempty"`
 }
 
 // Survey gathers all that doctor needs. It takes about a second, to see which counters move, and sends no packet.
@@ -118,6 +120,7 @@ func (root *Root) surveyDevice(ctx context.Context, name string, interval time.D
 	device, err := guarded(ctx, root, name, func(r *reader) (Device, error) { return r.device(name) })
 	if err != nil {
 		device.Unavailable, device.Blocked = err.Error(), errors.Is(err, context.DeadlineExceeded)
+		device.Slow = errors.Is(err, errSlow)
 		return device
 	}
 	for i, port := range device.Ports {
