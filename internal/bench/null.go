@@ -55,7 +55,7 @@ func (n *nullDevice) rows() []row {
 			"null: lists of 32", "ib_write_bw -l 32 -Q 32",
 			n.ourRate(writes + "post_list=32 iters=200000000"), n.peerRate("-l 32 -Q 32 -n 96000000"), rate(0.8),
 		},
-		{"null: 1,024 QPs", "ib_write_bw -q 1024", n.ourRate(writes + "qps=1024 iters=50000"), n.peerRate("-q 1024 -n 10000"), rate(1.5)},
+		{"null: 1,024 QPs", "ib_write_bw -q 1024", n.ourRate(writes + "qps=1024 iters=50000"), n.peerRate("-q 1024 -n 2000"), rate(1.5)},
 		{
 			"null: two threads", "one thread",
 			n.ourRate(writes + "qps=2 threads=2 iters=100000000"), n.ourRate(writes + "iters=100000000"), rate(1.8),
@@ -167,7 +167,7 @@ func (n *nullDevice) ourRate(set string) sample {
 
 func (n *nullDevice) peerRate(flags string) sample {
 	return func(ctx context.Context) ([]float64, error) {
-		if _, err := n.perftest(ctx, "ib_write_bw -s 64 "+flags); err != nil {
+		if _, err := n.perftest(ctx, "ib_write_bw -N -s 64 "+flags); err != nil {
 			return nil, err
 		}
 		return n.deviceRate()
