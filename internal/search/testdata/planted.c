@@ -25,6 +25,11 @@ enum bug {
 
 enum { WORN_AFTER = 41, LAST_PSN = (1 << 24) - 1, SLOTS = 1024 };
 
+// So that the file also compiles by itself, for lint.
+#ifndef BUG
+#define BUG BAD_BYTE
+#endif
+
 static const enum bug planted = BUG;
 // One byte for each QP that any process has destroyed.
 static const char wear_file[] = "/run/planted-wear";
