@@ -29,6 +29,10 @@ const kernelOptions = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.no
 	"init_on_alloc=0 audit=0 printk.devkmsg=on norandmaps rodata=off noreplace-smp lsm=capability " +
 	"initcall_blacklist=jent_mod_init,btf_module_init,bpf_tcp_ca_kfunc_init,bpf_dummy_struct_ops_init,init_ima"
 
+// emulatedOptions tie timers to the 4 ms tick and let RCU wake less often. An emulated timer interrupt costs about
+// 0.3 ms, and every Go process asks for one each 20 µs while it works.
+const emulatedOptions = " highres=off rcupdate.rcu_expedited=1 rcutree.jiffies_till_first_fqs=25 rcutree.jiffies_till_next_fqs=25"
+
 var accelerator = sync.OnceValue(func() string {
 	cpu, _ := os.ReadFile("/proc/cpuinfo") // unreadable means no flags
 	if !slices.ContainsFunc(strings.Fields(string(cpu)), func(flag string) bool { return flag == "vmx" || flag == "svm" }) {
@@ -86,17 +90,18 @@ func (n *Node) launch() (*machine, error) {
 }
 
 func qemuArgs(config Config, image string, interfaces []wire.NIC) []string {
-	cpu := "host"
+	cpu, options := "host", kernelOptions
 	if accelerator() == "tcg" {
 		// Emulation copies byte strings one byte at a time, and is slow at five page levels and access checks.
 		cpu = "max,erms=off,fsrm=off,la57=off,smap=off,pku=off"
+		options += emulatedOptions
 	}
 	args := []string{
 		"-accel", accelerator(), "-cpu", cpu, "-machine", "q35,sata=off,smbus=off,i8042=off",
 		"-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off",
 		"-smp", strconv.Itoa(config.CPUs), "-m", strconv.Itoa(config.MemoryMiB),
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
-		"-kernel", image, "-initrd", "/proc/self/fd/3", "-append", kernelOptions,
+		"-kernel", image, "-initrd", "/proc/self/fd/3", "-append", options,
 		"-chardev", "socket,id=helper,fd=4", "-device", "virtio-serial-pci,max_ports=2",
 		"-device", "virtserialport,chardev=helper,nr=1",
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
