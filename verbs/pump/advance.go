@@ -64,8 +64,10 @@ type progress struct {
 
 // Advance runs the flow for a few milliseconds, or sleeps a little, and returns its phase.
 func (p *Pump) Advance() Phase {
-	p.turn <- struct{}{}
-	defer p.release()
+	p.queue.Lock()
+	p.turn.Lock()
+	p.queue.Unlock()
+	defer p.turn.Unlock()
 	c, run := p.c, &p.run
 	if p.Phase() == Done {
 		return Done
@@ -74,7 +76,6 @@ func (p *Pump) Advance() Phase {
 		run.began = time.Now()
 		run.lastSlice, run.lastProgress = run.began, run.began
 	}
-	c.interrupted = 0
 	c.return_when_sent, c.return_when_done = C.bool(p.Phase() == Sending && !run.abandoned), C.bool(p.Phase() == Sent)
 	C.pump_run(c, C.uint64_t(slice), C.uint64_t(p.napTime()))
 

@@ -14,6 +14,7 @@ import "C"
 import (
 	"fmt"
 	"math/bits"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -56,8 +57,8 @@ type Pump struct {
 	c      *C.struct_pump
 	qps    []C.struct_pump_qp
 	config Config
-	// turn is the lock. A channel hands it over in order, so that the Advance loop cannot starve the others.
-	turn             chan struct{}
+	// turn is the lock. Whoever waits for it holds queue, so that the Advance loop cannot take it again first.
+	turn, queue      sync.Mutex
 	forLife, forFlow arena
 
 	spoiled spoils
@@ -92,7 +93,7 @@ func New(config Config) (*Pump, error) {
 		return nil, fmt.Errorf("eventfd: %w", err)
 	}
 	plan := config.Plan
-	p := &Pump{config: config, turn: make(chan struct{}, 1)}
+	p := &Pump{config: config}
 	p.c = &allocate[C.struct_pump](&p.forLife, 1)[0]
 	p.qps = allocate[C.struct_pump_qp](&p.forLife, plan.QPs)
 
@@ -142,16 +143,15 @@ func freeAll(queue *C.struct_pump_receives, first int) {
 
 // cutIn takes the lock from a running slice. The caller defers the result.
 func (p *Pump) cutIn() func() {
-	select {
-	case p.turn <- struct{}{}:
-	default:
+	p.queue.Lock()
+	defer p.queue.Unlock()
+	if !p.turn.TryLock() {
 		C.pump_interrupt(p.c)
-		p.turn <- struct{}{}
+		p.turn.Lock()
 	}
-	return p.release
+	p.c.interrupted = 0
+	return p.turn.Unlock
 }
-
-func (p *Pump) release() { <-p.turn }
 
 // Attach binds the pump to queue pairs that are new or were reset, and forgets what was under way on any
 // before them. The AH is for UD, and nil otherwise.
