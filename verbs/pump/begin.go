@@ -67,6 +67,7 @@ func (p *Pump) describe(flow Flow) {
 	}
 	c.collects = C.bool(len(flow.Shapes) > 1 || paced || flow.Verify && flow.Has(ibv.OpRead, ibv.OpFetchAdd, ibv.OpCompareSwap))
 	c.plain = !c.collects && c.checked_bytes == 0 && !c.pings && !c.pongs && !c.extended && c.lkey_count == 1 && c.rkey_count == 1
+	c.lockstep = c.plain && C.bool(flow.Starts && flow.Depth == 1 && plan.QPs == 1 && flow.Wait != scenarios.WaitEvent && !p.spoiled.holdsPolls())
 
 	l := layOut(flow, plan.Transport, plan.QPs)
 	c.counters, c.targets, c.sources, c.outbound = l.counters, l.targets, l.sources, l.outbound

@@ -116,6 +116,8 @@ struct pump {
 	uint32_t depth, post_list, signal_every, checked_bytes, burst;
 	enum pump_wait wait;
 	bool pings, pongs, takes_receives, watches_memory, plain, collects;
+	// A plain flow with one request at a time on one QP, which is how latency is measured.
+	bool lockstep;
 	struct pump_area counters, targets, sources, outbound;
 	struct ibv_send_wr *requests;
 	struct ibv_sge *sges;

@@ -5,7 +5,7 @@
 
 #include "clock.h"
 
-enum { WORK_PER_CLOCK_READ = 32, RESCAN_AT_ONCE = 8 };
+enum { WORK_PER_CLOCK_READ = 32, RESCAN_AT_ONCE = 8, ROUND_TRIP_POLLS = 16 };
 
 #define unlikely(x) __builtin_expect(!!(x), 0)
 
@@ -89,7 +89,7 @@ static inline void refill(struct pump *p, struct pump_qp *q)
 {
 	if (!p->plain)
 		pump_post(p, q);
-	else if (!p->halted)
+	else if (!p->halted && !p->lockstep)
 		post_plain(p, q);
 }
 
@@ -108,7 +108,7 @@ static void take_unusual(struct pump *p, const struct ibv_wc *wc)
 }
 
 // Returns the QP whose window the completion opened, if any.
-static inline struct pump_qp *take_send(struct pump *p, const struct ibv_wc *wc)
+static inline struct pump_qp *take_send(struct pump *p, const struct ibv_wc *wc, uint64_t polled_at)
 {
 	uint64_t id = wc->wr_id, span = id >> ID_SPAN_SHIFT & ID_SPAN_MASK, index = id >> ID_QP_SHIFT & ID_QP_MASK;
 	struct pump_qp *q = &p->qps[index < p->qp_count ? index : 0];
@@ -116,7 +116,7 @@ static inline struct pump_qp *take_send(struct pump *p, const struct ibv_wc *wc)
 
 	if (q->timed == end && !p->pings) {
 		if (!p->ticks_per_request)
-			histogram_add(&p->latency, clock_ticks() - q->timed_at);
+			histogram_add(&p->latency, (polled_at ? polled_at : clock_ticks()) - q->timed_at);
 		q->timed = 0;
 	}
 	if (unlikely(id >> ID_QP_SHIFT != q->id_base >> ID_QP_SHIFT || end - span != q->completed || !span)) {
@@ -135,14 +135,12 @@ static inline struct pump_qp *take_send(struct pump *p, const struct ibv_wc *wc)
 	return q;
 }
 
-static inline int poll_once(struct pump *p)
+// polled_at is 0 unless the clock has been read already.
+static inline int take_batch(struct pump *p, const struct ibv_wc *batch, int asked, int count, uint64_t polled_at)
 {
-	struct ibv_wc batch[PUMP_POLL_BATCH];
 	struct pump_qp *opened = NULL;
 
-	PUMP_NOTE_CALL(p, "ibv_poll_cq");
-	int count = ibv_poll_cq(p->cq, PUMP_POLL_BATCH, batch);
-	if (unlikely(count < 0 || count > PUMP_POLL_BATCH)) {
+	if (unlikely(count < 0 || count > asked)) {
 		pump_fail(p, (struct pump_trouble){.kind = TROUBLE_POLL, .code = count});
 		return 0;
 	}
@@ -151,7 +149,7 @@ static inline int poll_once(struct pump *p)
 			take_unusual(p, wc);
 			continue;
 		}
-		struct pump_qp *q = take_send(p, wc);
+		struct pump_qp *q = take_send(p, wc, polled_at);
 		if (opened && opened != q)
 			refill(p, opened);
 		opened = q;
@@ -159,6 +157,42 @@ static inline int poll_once(struct pump *p)
 	if (opened)
 		refill(p, opened);
 	return count;
+}
+
+static inline int poll_once(struct pump *p)
+{
+	struct ibv_wc batch[PUMP_POLL_BATCH];
+
+	PUMP_NOTE_CALL(p, "ibv_poll_cq");
+	return take_batch(p, batch, PUMP_POLL_BATCH, ibv_poll_cq(p->cq, PUMP_POLL_BATCH, batch), 0);
+}
+
+// Posts a lone request and polls for it, with nothing but the two calls between the clock's readings.
+// If it takes longer than these polls, the loop goes on waiting for it.
+static int round_trip(struct pump *p, struct pump_qp *q)
+{
+	struct ibv_wc wc;
+	struct ibv_send_wr *wr = p->requests, *bad;
+	struct ibv_qp *qp = q->qp;
+	struct ibv_cq *cq = p->cq;
+	int count = 0;
+
+	wr->wr_id = signal_id(q, q->posted + 1);
+	wr->send_flags |= IBV_SEND_SIGNALED;
+	q->timed = q->signalled;
+	PUMP_NOTE_CALL(p, "ibv_post_send");
+	uint64_t posted_at = clock_ticks();
+	int status = ibv_post_send(qp, wr, &bad);
+	if (unlikely(status)) {
+		pump_call_failed(p, q, "ibv_post_send", status);
+		return 1;
+	}
+	PUMP_NOTE_CALL(p, "ibv_poll_cq");
+	for (int polls = 0; !count && polls < ROUND_TRIP_POLLS; polls++)
+		count = ibv_poll_cq(cq, 1, &wc);
+	uint64_t polled_at = clock_ticks();
+	q->timed_at = posted_at, q->posted++, p->posted++;
+	return take_batch(p, &wc, 1, count, polled_at);
 }
 
 int pump_poll(struct pump *p) { return poll_once(p); }
@@ -174,6 +208,8 @@ static inline int work(struct pump *p)
 
 	for (; unlikely(p->rescan_from < p->qp_count) && done < RESCAN_AT_ONCE; done++)
 		refill(p, &p->qps[p->rescan_from++]);
+	if (p->lockstep && !p->halted && p->posted == p->completed && p->posted < p->qps->limit)
+		return round_trip(p, p->qps);
 	if (!unlikely(p->asleep || p->polls_held))
 		done += poll_once(p);
 	if (p->watches_memory)
