@@ -19,12 +19,7 @@ type jsonReport struct {
 	err       error
 }
 
-func (r *jsonReport) add(number int, c *results.Case) {
-	// The timings of a plain connect would be most of a fleet's report.
-	if number > mostListed && c.Verdict == results.VerdictPass && !churned(c) {
-		c = new(*c)
-		c.Calls = results.Pair[map[string]results.Percentiles]{}
-	}
+func (r *jsonReport) add(_ int, c *results.Case) {
 	r.line.Reset()
 	r.line.WriteString(r.separator + "\n    ")
 	r.err = cmp.Or(r.err, json.NewEncoder(&r.line).Encode(c))

@@ -26,7 +26,10 @@ func saveFleet(t testing.TB, nodes, buckets int) string {
 			for i := range int64(buckets) {
 				c.Traffic().Latency = append(c.Traffic().Latency, results.Bucket{Nanoseconds: 4000 + 32*i, Count: 1 + random.Int64N(20)})
 			}
-			c.Outcome.Calls = results.Pair[map[string]results.Percentiles]{A: callTimes(random), B: callTimes(random)}
+			// As in a real record, only the first cases and those that fail have the timings of their calls.
+			if a <= 2 {
+				c.Outcome.Calls = results.Pair[map[string]results.Percentiles]{A: callTimes(random), B: callTimes(random)}
+			}
 			switch c.Noisy(random, 0.05); {
 			case a == 3 || b == 3:
 				c.Errs("node3: connection refused")
@@ -60,7 +63,7 @@ func usage(b *testing.B) (time.Duration, int64) {
 	return time.Duration(used.Utime.Nano() + used.Stime.Nano()), used.Maxrss >> 10
 }
 
-// BenchmarkWriteDir reports on all pairs of 100 and of 1,000 nodes. The larger record takes 3 GB of disk.
+// BenchmarkWriteDir reports on all pairs of 100 and of 1,000 nodes. The larger record takes 2 GB of disk.
 // The peak is the highest of all the formats so far.
 func BenchmarkWriteDir(b *testing.B) {
 	for _, nodes := range []int{100, 1000} {

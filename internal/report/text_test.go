@@ -110,10 +110,6 @@ func TestALongRunShowsOnlyWhatWentWrong(t *testing.T) {
 	assert.Regexp(t, `45 +bandwidth +fail +IBV_WC_RETRY_EXC_ERR`, page)
 	assert.Contains(t, page, "1035 cases: 945 pass, 45 fail, 45 error")
 	assert.Equal(t, 45, strings.Count(render(t, dir, "text", true), "\nFAIL: "))
-
-	cases := parseJSON(t, render(t, dir, "json", false)).Cases
-	assert.NotEmpty(t, cases[mostListed-1].Calls.A)
-	assert.Empty(t, cases[mostListed].Calls.A)
 }
 
 func TestUnits(t *testing.T) {

@@ -3,6 +3,7 @@ package recording
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,7 +49,13 @@ func (r *Recording) Case() pair.Recorder { return r.Again(0) }
 
 // Again returns the recorder for a new try at a case that was cut short, or for a new case if number is 0.
 func (r *Recording) Again(number int) pair.Recorder {
+	uneventful := true
 	return func(entry results.Entry) error {
+		uneventful = uneventful && entry.Seen == nil
+		if outcome := entry.Outcome; outcome != nil && number > timedCases && uneventful && !repeats(outcome) {
+			entry.Outcome = new(*outcome)
+			entry.Outcome.Calls = results.Pair[map[string]results.Percentiles]{}
+		}
 		if entry.Begin != nil && number == 0 {
 			// Cases must begin in the order of their numbers.
 			r.mu.Lock()
@@ -61,6 +68,14 @@ func (r *Recording) Again(number int) pair.Recorder {
 		}
 		return r.append(entry)
 	}
+}
+
+// timedCases is how many cases keep the timings of their control calls, which would be most of a fleet's record.
+// Later ones do if anything was seen or repeated.
+const timedCases = 1000
+
+func repeats(outcome *results.Outcome) bool {
+	return slices.ContainsFunc(outcome.Traffic, func(t results.Traffic) bool { return t.Runs > 1 })
 }
 
 func (r *Recording) append(entry results.Entry) error {
