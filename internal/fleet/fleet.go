@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,9 @@ import (
 
 // DefaultFanIn is how many senders an incast has, where there are so many nodes.
 const DefaultFanIn = 16
+
+// gcPercent trades memory, of which 1,000 nodes need little, for a sixth of the CPU time.
+const gcPercent = 400
 
 var errBudget = errors.New("the time budget ran out")
 
@@ -72,6 +76,7 @@ func Run(ctx context.Context, cases []scenarios.Case, site Site, options Options
 	if err := r.check(len(site.Hosts)); err != nil {
 		return "", err
 	}
+	defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
 	header := results.Header{Seed: r.Seed, Lab: site.Lab, Plan: r.digest(site.Hosts)}
 	if r.Resume {
 		if err := r.reopen(header.Plan); err != nil {

@@ -143,7 +143,7 @@ func TestABadNodeCostsOnlyItsOwnPairs(t *testing.T) {
 		"freezes": {func(t *testing.T, a *standin.Agent) {
 			var begun atomic.Int64
 			a.Before = func(method string) {
-				if begun.Load() >= 3 || method == string(protocol.Begin) && begun.Add(1) >= 3 {
+				if begun.Load() >= 3 || method == string(protocol.Await) && begun.Add(1) >= 3 {
 					<-t.Context().Done()
 				}
 			}
@@ -174,7 +174,7 @@ func TestIncastStartsTogether(t *testing.T) {
 	r.Schedule = Incast
 	var slowIsReady, early atomic.Bool
 	onNth(r.agents[1], protocol.Connect, 1, func() { time.Sleep(200 * time.Millisecond); slowIsReady.Store(true) })
-	onNth(r.agents[0], protocol.Begin, 1, func() { early.Store(!slowIsReady.Load()) })
+	onNth(r.agents[0], protocol.Await, 1, func() { early.Store(!slowIsReady.Load()) })
 	saved := r.finish()
 	assert.False(t, early.Load())
 	assert.Equal(t, 4*3*2, saved.Count(results.VerdictPass))

@@ -90,6 +90,18 @@ func (l *KernelLog) Next() KernelLines {
 	return found
 }
 
+// Quiet says that Next would find no new line.
+func (l *KernelLog) Quiet() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	fd, open := l.source.(descriptor)
+	if !open {
+		return l.err != nil
+	}
+	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+	return ready == 0 && err == nil
+}
+
 // scan hands each new line to visit, and returns all but the lines.
 func (l *KernelLog) scan(visit func(KernelLine)) KernelLines {
 	l.mu.Lock()

@@ -57,6 +57,16 @@ func (s *session) look(ctx context.Context, request protocol.LookRequest) (proto
 	return sight, nil
 }
 
+func (s *session) disconnect(ctx context.Context, link protocol.LinkName) (reply protocol.Reply[protocol.Disconnected], err error) {
+	worker, err := s.currentWorker()
+	if err != nil {
+		return reply, err
+	}
+	destroyed, err := protocol.Destroy.Call(ctx, worker, link)
+	reply.News, reply.Value.KernelQuiet = destroyed.News, s.kernelLog.Quiet()
+	return reply, err
+}
+
 func (s *session) census(ctx context.Context, _ protocol.Nothing) (held results.Holdings, err error) {
 	worker, err := s.currentWorker()
 	if err != nil {

@@ -10,8 +10,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/creachadair/jrpc2"
-
 	"verbstress/results"
 	"verbstress/runner/beacon"
 	"verbstress/runner/child"
@@ -26,7 +24,7 @@ const killTimeout = 3 * time.Second
 type process struct {
 	pid    int
 	child  *child.Process
-	client *jrpc2.Client
+	client *protocol.Client
 	// ended is done once the worker is of no more use, whether or not it has died.
 	ended context.Context
 	end   context.CancelFunc
@@ -41,7 +39,7 @@ type process struct {
 	lastReply time.Time
 }
 
-func startWorker(announce func(context.Context, protocol.Announcement) (protocol.Nothing, error)) (*process, error) {
+func startWorker(announce func(protocol.Announcement) error) (*process, error) {
 	page, file, err := beacon.Create()
 	if err != nil {
 		return nil, err
@@ -52,7 +50,7 @@ func startWorker(announce func(context.Context, protocol.Announcement) (protocol
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start a worker: %w", err), page.Close())
 	}
-	p := &process{pid: started.PID(), child: started, client: protocol.NewClient(conn, announce, func(error) {})}
+	p := &process{pid: started.PID(), child: started, client: protocol.NewClient(conn, announce, func() {})}
 	p.ended, p.end = context.WithCancel(context.Background())
 	go func() {
 		defer page.Close()
@@ -150,20 +148,16 @@ func (p *process) resume() {
 	p.stopped = false
 }
 
-// relay passes a request on. If the worker ends first, the reply says how.
-func (p *process) relay(ctx context.Context, request *jrpc2.Request) (any, error) {
-	ctx, cancel := context.WithCancel(ctx)
+// Send passes a request on. If the worker ends first, the reply says how.
+func (p *process) Send(ctx context.Context, request protocol.Request) ([]byte, error) {
+	waiting, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.ended, cancel)()
 	p.track(1)
 	defer p.track(-1)
-	var reply json.RawMessage
-	err := p.client.CallResult(ctx, request.Method(), json.RawMessage(request.ParamString()), &reply)
-	if err == nil {
-		return reply, nil
-	}
-	if refused, ok := errors.AsType[*jrpc2.Error](err); ok && refused.Code == jrpc2.SystemError {
-		return nil, err
+	reply, err := p.client.Send(waiting, request)
+	if err == nil || protocol.IsRefusal(err) || ctx.Err() != nil {
+		return reply, err
 	}
 	// The connection breaks a moment before the worker's end is known.
 	select {
@@ -175,7 +169,7 @@ func (p *process) relay(ctx context.Context, request *jrpc2.Request) (any, error
 	defer p.mu.Unlock()
 	news := protocol.News{Gone: p.fate, Seen: p.seen}
 	p.seen = nil
-	return news, nil
+	return json.Marshal(news)
 }
 
 func (p *process) track(change int) {

@@ -9,9 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/creachadair/jrpc2"
-	"github.com/creachadair/jrpc2/handler"
-
 	"verbstress/internal/host"
 	"verbstress/internal/hostfault"
 	"verbstress/internal/version"
@@ -22,12 +19,12 @@ import (
 type session struct {
 	agent   *Agent
 	conn    net.Conn
-	methods handler.Map
+	server  *protocol.Server
+	methods protocol.Table
 	lease   *time.Timer
 
 	// mu guards the fields below.
 	mu        sync.Mutex
-	server    *jrpc2.Server
 	worker    *process
 	journal   *journal
 	faults    []*hostfault.Staged
@@ -40,7 +37,10 @@ type session struct {
 // Serve runs a session on a connection that is already trusted. When the coordinator leaves or falls silent, or
 // ctx ends, it kills the worker, undoes the host faults and returns.
 func (a *Agent) Serve(ctx context.Context, conn net.Conn) {
-	s := &session{agent: a, conn: conn, methods: handler.Map{}, flapped: map[string]hostfault.Request{}, kernelLog: host.OpenKernelLog()}
+	s := &session{
+		agent: a, conn: conn, server: protocol.NewServer(conn), methods: protocol.Table{},
+		flapped: map[string]hostfault.Request{}, kernelLog: host.OpenKernelLog(),
+	}
 	hangUp := func() { conn.Close() }
 	defer context.AfterFunc(ctx, hangUp)()
 	s.lease = time.AfterFunc(protocol.Lease, hangUp)
@@ -53,16 +53,14 @@ func (a *Agent) Serve(ctx context.Context, conn net.Conn) {
 	protocol.Mark.Serve(s.methods, s.mark)
 	protocol.Look.Serve(s.methods, s.look)
 	protocol.Census.Serve(s.methods, s.census)
+	protocol.Disconnect.Serve(s.methods, s.disconnect)
 	protocol.StageHostFault.Serve(s.methods, s.stage)
 	protocol.HealHost.Serve(s.methods, s.heal)
 	protocol.RenewDevices.Serve(s.methods, s.renewDevices)
 	protocol.Survey.Serve(s.methods, survey)
 	protocol.Neighbour.Serve(s.methods, neighbour)
 
-	s.mu.Lock()
-	s.server = protocol.StartServer(conn, s)
-	s.mu.Unlock()
-	_ = s.server.Wait() // However the connection ended, the same must be done.
+	s.server.Serve(s.handle)
 
 	s.replaceWorker(nil)
 	for _, undo := range []func(context.Context, protocol.Nothing) (protocol.Nothing, error){s.heal, s.renewDevices} {
@@ -74,18 +72,17 @@ func (a *Agent) Serve(ctx context.Context, conn net.Conn) {
 	s.journal.close()
 }
 
-// Assign passes the worker's methods on unread, and serves the rest.
-func (s *session) Assign(_ context.Context, method string) jrpc2.Handler {
-	if !strings.HasPrefix(method, protocol.WorkerPrefix) {
-		return s.methods[method]
+// handle passes the worker's methods on unread, and serves the rest. Any call renews the lease.
+func (s *session) handle(ctx context.Context, request protocol.Request) ([]byte, error) {
+	s.lease.Reset(protocol.Lease)
+	if !strings.HasPrefix(request.Method, protocol.WorkerPrefix) {
+		return s.methods.Handle(ctx, request)
 	}
-	return func(ctx context.Context, request *jrpc2.Request) (any, error) {
-		worker, err := s.currentWorker()
-		if err != nil {
-			return nil, err
-		}
-		return worker.relay(ctx, request)
+	worker, err := s.currentWorker()
+	if err != nil {
+		return nil, err
 	}
+	return worker.Send(ctx, request)
 }
 
 func (s *session) currentWorker() (*process, error) {
@@ -123,7 +120,6 @@ func (s *session) hello(ctx context.Context, _ protocol.Nothing) (protocol.Greet
 }
 
 func (s *session) ping(context.Context, protocol.Nothing) (protocol.Clock, error) {
-	s.lease.Reset(protocol.Lease)
 	return protocol.Clock{UnixNano: time.Now().UnixNano()}, nil
 }
 
@@ -156,13 +152,15 @@ func (s *session) signal(_ context.Context, request protocol.SignalRequest) (non
 }
 
 // announce puts a call's name on this node's disk, and then in the coordinator's record.
-func (s *session) announce(ctx context.Context, call protocol.Announcement) (protocol.Nothing, error) {
+func (s *session) announce(call protocol.Announcement) error {
 	s.mu.Lock()
 	if s.journal == nil {
 		s.journal = openJournal(s.agent.options.StateDir)
 	}
-	journal, server := s.journal, s.server
+	journal := s.journal
 	s.mu.Unlock()
 	call.Journal = journal.append(call.Call)
-	return protocol.Announce.CallBack(ctx, server, call)
+	ctx, cancel := context.WithTimeout(context.Background(), protocol.Lease)
+	defer cancel()
+	return s.server.Announce(ctx, call)
 }

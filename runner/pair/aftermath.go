@@ -17,9 +17,11 @@ const recoveryBudget = 45 * time.Second
 
 // aftermath looks into a failure: why it came, whether the pair still works, and what it takes to mend it.
 func (x *execution) aftermath() (after results.Aftermath) {
+	if x.endJournal(); len(x.record.Seen) == 0 {
+		return after
+	}
 	judged := x.judge()
 	unexpected := judged.Verdict == results.VerdictFail
-	x.endJournal()
 	if judged.Failure == nil || x.stop.Err() != nil || x.recordErr != nil {
 		return after
 	}

@@ -88,15 +88,14 @@ func (x *execution) absorb(at place, side scenarios.Side, news protocol.News) er
 		seen.Time = seen.Time.Add(-offset)
 		x.observeLocked(at, side, seen)
 	}
-	for call, took := range news.Calls {
-		if state.calls == nil {
-			state.calls = map[string]*results.Timings{}
+	for _, timed := range news.Calls {
+		timings := state.calls[timed.Call]
+		if timings == nil {
+			timings = &results.Timings{}
+			state.calls[timed.Call] = timings
 		}
-		if state.calls[call] == nil {
-			state.calls[call] = &results.Timings{}
-		}
-		for _, d := range took {
-			state.calls[call].Add(results.Bucket{Nanoseconds: int64(d), Count: 1})
+		for _, d := range timed.Took {
+			timings.Add(results.Bucket{Nanoseconds: int64(d), Count: 1})
 		}
 	}
 	switch {

@@ -25,6 +25,8 @@ type link struct {
 	// mute marks a side whose QPs a fault has reset or destroyed, so that it takes no part in traffic.
 	mute  results.Pair[bool]
 	flows int
+	// begun is the traffic step whose flows both sides readied as they joined, until it runs.
+	begun *scenarios.Step
 }
 
 func (x *execution) linkNames() (names []string) {
@@ -83,7 +85,22 @@ func (x *execution) connect(at place, connect *scenarios.Connect) error {
 	if connect.Via == scenarios.ViaCM {
 		return x.joinThroughCM(at, l)
 	}
-	return x.join(at, l, nil)
+	if !beginsAtOnce(at, l) {
+		return x.join(at, l, nil)
+	}
+	l.begun = at.next
+	return x.join(at, l, func(side scenarios.Side, request *protocol.ConnectRequest) {
+		flows := l.Flows[l.begun]
+		request.Begin = flows.Of(side)
+		request.Begin.Number = l.flows + 1
+	})
+}
+
+// beginsAtOnce says whether plain traffic on the link is the next step, and so needs no call of its own to begin.
+func beginsAtOnce(at place, l *link) bool {
+	next := at.next
+	return next != nil && next.Traffic != nil && next.Traffic.Link == l.Connect.Link &&
+		next.Expect == nil && !at.expecting && l.Supports(next) == nil
 }
 
 func (x *execution) created(l *link, side scenarios.Side, end protocol.End) {
@@ -236,9 +253,11 @@ func (x *execution) disconnect(at place, name string) error {
 		if !x.holds(l, side) {
 			return nil
 		}
-		if _, err := call(x, at, side, protocol.Destroy, protocol.LinkName{Link: *l.names.Of(side)}); err != nil {
+		done, err := call(x, at, side, protocol.Disconnect, protocol.LinkName{Link: *l.names.Of(side)})
+		if err != nil {
 			return err
 		}
+		x.locked(func() { x.sides.Of(side).kernelQuiet = done.KernelQuiet })
 		return x.countDestroyed(at, side, l.QPs)
 	})
 	if err == nil && at.repeated {

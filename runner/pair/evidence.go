@@ -39,11 +39,13 @@ func (x *execution) look(at place, side scenarios.Side, counters bool) (protocol
 // lookAround ends a case's steps with a look at both kernels, and gathers evidence if anything failed unexpectedly.
 func (x *execution) lookAround() {
 	at := place{stop: x.stop}
-	_ = x.both(func(side scenarios.Side) error { // A node that is lost is on record.
-		_, err := x.look(at, side, false)
-		return err
-	})
-	if x.judge().Verdict == results.VerdictFail {
+	if !x.sides.A.kernelQuiet || !x.sides.B.kernelQuiet || len(x.record.Seen) > 0 {
+		_ = x.both(func(side scenarios.Side) error { // A node that is lost is on record.
+			_, err := x.look(at, side, false)
+			return err
+		})
+	}
+	if len(x.record.Seen) > 0 && x.judge().Verdict == results.VerdictFail {
 		x.outcome.Evidence = results.Pair[*results.Evidence]{}
 		x.gatherEvidence(at)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -67,9 +68,11 @@ type sideState struct {
 	kernelLog []results.KernelLine
 	// logUnavailable says why the kernel log could not be read.
 	logUnavailable string
-	marked         bool
-	lostNoted      bool
-	journal        string
+	// kernelQuiet is set if the latest step was a disconnect, after which the log had nothing new.
+	kernelQuiet bool
+	marked      bool
+	lostNoted   bool
+	journal     string
 	// firstCensus is what the worker held after the first cycle of connections.
 	firstCensus   *results.Holdings
 	linksAtCensus []string
@@ -83,6 +86,7 @@ func (p *Pair) newExecution(ctx context.Context, scenario scenarios.Case, record
 	}
 	for _, side := range results.Sides() {
 		x.arrive(side)
+		x.sides.Of(side).calls = map[string]*results.Timings{}
 	}
 	return x
 }
@@ -128,11 +132,23 @@ func (x *execution) both(act func(scenarios.Side) error) error {
 		}
 	} else {
 		var other sync.WaitGroup
-		other.Go(func() { errB = act(scenarios.SideB) })
+		other.Go(func() {
+			growStack()
+			errB = act(scenarios.SideB)
+		})
 		errA = act(scenarios.SideA)
 		other.Wait()
 	}
 	return worse(errA, errB)
+}
+
+// growStack takes the stack that a call to a node needs while there is little on it to copy. A fleet's
+// coordinator starts thousands of goroutines a second, and each would otherwise grow its stack several times.
+//
+//go:noinline
+func growStack() {
+	var room [12 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 func worse(first, second error) error {

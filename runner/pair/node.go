@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/creachadair/jrpc2"
-
 	"verbstress/results"
 	"verbstress/runner/protocol"
 )
@@ -23,6 +21,8 @@ const (
 	agentTimeout = 60 * time.Second
 	// A clock reading is kept until a tighter one comes, or it is this old and may have drifted.
 	clockLife = 30 * time.Second
+	// longestUnpinged keeps the clock readings coming while replies stand in for pings.
+	longestUnpinged = 5 * time.Second
 )
 
 // Dialer makes a trusted connection to an agent. It is called again after one is lost.
@@ -35,7 +35,7 @@ type Node struct {
 	// Name is what the record calls the node: its host name, unless the caller changes it before use.
 	Name string
 
-	client *jrpc2.Client
+	client *protocol.Client
 	conn   net.Conn
 	// connected ends, with the reason, when the connection does.
 	connected context.Context
@@ -44,6 +44,7 @@ type Node struct {
 	mu        sync.Mutex
 	clock     clockReading
 	lastHeard time.Time
+	lastPing  time.Time
 	announced func(protocol.Announcement) error
 
 	// The fields below are the running case's to use, under its lock.
@@ -84,7 +85,7 @@ func (n *Node) connect(ctx context.Context) error {
 	}
 	connected, lose := context.WithCancelCause(context.Background())
 	context.AfterFunc(connected, func() { conn.Close() })
-	client := protocol.NewClient(conn, n.announce, func(error) { lose(errors.New("the agent closed the control connection")) })
+	client := protocol.NewClient(conn, n.announce, func() { lose(errors.New("the agent closed the control connection")) })
 	n.conn, n.client, n.connected, n.worker, n.devicesFresh = conn, client, connected, "", false
 	n.markedAt = time.Time{}
 	n.mu.Lock()
@@ -99,7 +100,7 @@ func (n *Node) connect(ctx context.Context) error {
 			case <-connected.Done():
 				return
 			case <-tick:
-				if n.ping(connected, client) == nil {
+				if n.inTouch() || n.ping(connected, client) == nil {
 					silence.Reset(lostAfter)
 				}
 			}
@@ -114,7 +115,7 @@ func (n *Node) connect(ctx context.Context) error {
 	return err
 }
 
-func (n *Node) ping(ctx context.Context, client *jrpc2.Client) error {
+func (n *Node) ping(ctx context.Context, client *protocol.Client) error {
 	sent := time.Now()
 	theirs, err := protocol.Ping.Call(ctx, client, protocol.Nothing{})
 	if err != nil {
@@ -125,6 +126,7 @@ func (n *Node) ping(ctx context.Context, client *jrpc2.Client) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.lastHeard = time.Now()
+	n.lastPing = n.lastHeard
 	jumped := (offset - n.clock.offset).Abs() > half+n.clock.uncertainty
 	if half < n.clock.uncertainty || jumped || time.Since(n.clock.taken) > clockLife {
 		n.clock = clockReading{offset: offset, uncertainty: half, taken: sent}
@@ -138,13 +140,26 @@ func (n *Node) readClock() clockReading {
 	return n.clock
 }
 
+func (n *Node) hear() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.lastHeard = time.Now()
+}
+
+// inTouch says whether the calls of a busy session have done a ping's work.
+func (n *Node) inTouch() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.lastHeard.After(n.lastPing) && time.Since(n.lastHeard) < protocol.Heartbeat && time.Since(n.lastPing) < longestUnpinged
+}
+
 func (n *Node) heardAt() time.Time {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.lastHeard
 }
 
-func (n *Node) announce(_ context.Context, call protocol.Announcement) (none protocol.Nothing, err error) {
+func (n *Node) announce(call protocol.Announcement) (err error) {
 	n.mu.Lock()
 	announced := n.announced
 	n.lastHeard = time.Now()
@@ -152,7 +167,7 @@ func (n *Node) announce(_ context.Context, call protocol.Announcement) (none pro
 	if announced != nil {
 		err = announced(call)
 	}
-	return none, err
+	return err
 }
 
 func (n *Node) onAnnouncement(announced func(protocol.Announcement) error) {
@@ -195,10 +210,11 @@ func Ask[In, Out any](ctx context.Context, n *Node, method protocol.Method[In, O
 // send has no deadline of its own: the agent's watchdog bounds a worker's call, and the heartbeat bounds the agent.
 func send[In, Out any](ctx context.Context, n *Node, method protocol.Method[In, Out], in In) (Out, error) {
 	out, err := method.Call(ctx, n.client, in)
-	if refused, ok := errors.AsType[*jrpc2.Error](err); ok && refused.Code == jrpc2.SystemError {
-		return out, errors.New(refused.Message)
+	if err == nil || protocol.IsRefusal(err) {
+		n.hear()
+		return out, err
 	}
-	if err != nil && ctx.Err() == nil {
+	if ctx.Err() == nil {
 		// The client fails its calls a moment before it reports that it has stopped.
 		select {
 		case <-n.connected.Done():

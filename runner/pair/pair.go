@@ -48,6 +48,7 @@ func (p *Pair) Run(ctx context.Context, scenario scenarios.Case, record Recorder
 }
 
 func (p *Pair) run(ctx context.Context, scenario scenarios.Case, record Recorder, aftermath func(*execution) results.Aftermath) (results.CaseRecord, error) {
+	growStack()
 	x := p.newExecution(ctx, scenario, record)
 	err := x.perform()
 	after := aftermath(x)

@@ -22,6 +22,8 @@ type place struct {
 	expecting, beside, repeated bool
 	// flow is the traffic that the step runs, or runs beside.
 	flow *flowRun
+	// next is the step that follows in the same list, or nil.
+	next *scenarios.Step
 }
 
 func (x *execution) steps(parent place, steps []scenarios.Step) error {
@@ -31,8 +33,11 @@ func (x *execution) steps(parent place, steps []scenarios.Step) error {
 			at.path += "."
 		}
 		at.path += strconv.Itoa(i + 1)
+		if at.next = nil; i+1 < len(steps) {
+			at.next = &steps[i+1]
+		}
 		var err error
-		x.locked(func() { err = x.recordErr })
+		x.locked(func() { err, x.sides.A.kernelQuiet, x.sides.B.kernelQuiet = x.recordErr, false, false })
 		switch {
 		case err != nil:
 		case at.stop.Err() != nil:

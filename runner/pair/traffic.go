@@ -56,7 +56,7 @@ func (x *execution) traffic(at place, step *scenarios.Step) error {
 	if err != nil {
 		return err
 	}
-	err = run.run(step.During)
+	err = run.run(step)
 	if err == nil {
 		err = run.judgeLoss()
 	}
@@ -95,16 +95,23 @@ func (r *flowRun) isGone(side scenarios.Side) (gone bool) {
 	return gone
 }
 
-func (r *flowRun) run(during []scenarios.Step) error {
-	x := r.x
-	err := x.both(func(side scenarios.Side) error {
+func (r *flowRun) begin(step *scenarios.Step) error {
+	if r.link.begun == step {
+		r.link.begun = nil
+		return nil
+	}
+	return r.x.both(func(side scenarios.Side) error {
 		if r.isGone(side) {
 			return nil
 		}
-		_, err := call(x, r.at, side, protocol.Begin, protocol.BeginRequest{Link: *r.link.names.Of(side), Flow: *r.flows.Of(side)})
+		_, err := call(r.x, r.at, side, protocol.Begin, protocol.BeginRequest{Link: *r.link.names.Of(side), Flow: *r.flows.Of(side)})
 		return err
 	})
-	if err != nil {
+}
+
+func (r *flowRun) run(step *scenarios.Step) error {
+	during := step.During
+	if err := r.begin(step); err != nil {
 		r.steerBoth(protocol.SteerAbandon)
 		return err
 	}
@@ -114,14 +121,16 @@ func (r *flowRun) run(during []scenarios.Step) error {
 	var duringErr error
 	stop, stopBeside := context.WithCancel(r.at.stop)
 	defer stopBeside()
-	for _, side := range results.Sides() {
-		beside.Go(func() {
-			defer close(*r.ended.Of(side))
-			if *errs.Of(side) = r.follow(side, len(during) > 0); *errs.Of(side) != nil {
-				stopBeside()
-			}
-		})
+	follow := func(side scenarios.Side) {
+		defer close(*r.ended.Of(side))
+		if *errs.Of(side) = r.follow(side, len(during) > 0); *errs.Of(side) != nil {
+			stopBeside()
+		}
 	}
+	beside.Go(func() {
+		growStack()
+		follow(scenarios.SideB)
+	})
 	if len(during) > 0 {
 		beside.Go(func() { duringErr = r.runDuring(stop, during) })
 	}
@@ -130,6 +139,7 @@ func (r *flowRun) run(during []scenarios.Step) error {
 		defer close(stopped)
 		r.steerBoth(protocol.SteerStop)
 	})
+	follow(scenarios.SideA)
 	beside.Wait()
 	if !notStopped() {
 		<-stopped

@@ -30,6 +30,8 @@ const (
 	Mark   Method[MarkRequest, Nothing]      = "agent.mark"
 	Look   Method[LookRequest, Sight]        = "agent.look"
 	Census Method[Nothing, results.Holdings] = "agent.census"
+	// Disconnect has the worker Destroy a link.
+	Disconnect Method[LinkName, Reply[Disconnected]] = "agent.disconnect"
 	// StageHostFault changes the host until HealHost, or the end of the session.
 	StageHostFault Method[HostFaultRequest, HostFaultResult] = "agent.stage"
 	HealHost       Method[Nothing, Nothing]                  = "agent.heal"
@@ -37,9 +39,6 @@ const (
 	RenewDevices Method[Nothing, Nothing]                     = "agent.renew"
 	Survey       Method[Nothing, host.Snapshot]               = "agent.survey"
 	Neighbour    Method[NeighbourRequest, host.NeighbourView] = "agent.neighbour"
-
-	// Announce goes the other way, from worker to agent to coordinator, before each journalled call.
-	Announce Method[Announcement, Nothing] = "announce"
 )
 
 // Greeting describes an agent.
@@ -93,6 +92,12 @@ type Sight struct {
 	CountersUnavailable string
 }
 
+// Disconnected saves most cases their last call.
+type Disconnected struct {
+	// KernelQuiet says that a Look would have found no new line.
+	KernelQuiet bool
+}
+
 // HostFaultRequest asks for a fault on one port.
 type HostFaultRequest struct {
 	Fault    scenarios.Fault
@@ -113,7 +118,8 @@ type NeighbourRequest struct {
 	Peer   netip.Addr
 }
 
-// Announcement names the control call that a worker is about to make. Journal is the agent's own copy.
+// Announcement names the control call that a worker is about to make. It goes from worker to agent to coordinator.
+// Journal is the agent's own copy.
 type Announcement struct {
 	Call    string
 	Journal string `json:",omitempty"`

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"testing"
@@ -79,7 +80,7 @@ func TestAnotherVersionSaysSo(t *testing.T) {
 		own.Version++
 		return own
 	})
-	assert.ErrorContains(t, err, "the agent speaks protocol version 2 and this verbstress speaks 1")
+	assert.ErrorContains(t, err, fmt.Sprintf("the agent speaks protocol version %d and this verbstress speaks %d", Version+1, Version))
 }
 
 func TestAProofIsGoodForOneSessionOnly(t *testing.T) {

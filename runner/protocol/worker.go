@@ -67,7 +67,13 @@ type News struct {
 	// Struck is set once an injected fault has changed what a poll returned.
 	Struck bool `json:",omitempty"`
 	// Calls times the control calls since the last reply.
-	Calls map[string][]time.Duration `json:",omitempty"`
+	Calls []Timed `json:",omitempty"`
+}
+
+// Timed is how long each call of one C function took.
+type Timed struct {
+	Call string
+	Took []time.Duration
 }
 
 // DevicesRequest names the devices to describe; none means all.
@@ -129,6 +135,8 @@ type ConnectRequest struct {
 	Remote End
 	// StayInInit leaves the QPs where they are.
 	StayInInit bool
+	// Begin, if set, saves the call of that name.
+	Begin *pump.Flow `json:",omitempty"`
 }
 
 // CMRequest is one end's part in a connection through librdmacm.

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"log"
+	"slices"
 	"time"
 
 	"verbstress/runner/protocol"
@@ -15,7 +16,7 @@ const mostTimingsKept = 4096
 func (w *worker) observe(call string) func() {
 	if w.journalled {
 		ctx, cancel := context.WithTimeout(context.Background(), protocol.Lease)
-		_, err := protocol.Announce.CallBack(ctx, w.server, protocol.Announcement{Call: call})
+		err := w.server.Announce(ctx, protocol.Announcement{Call: call})
 		cancel()
 		if err != nil {
 			log.Fatalf("%s was not acknowledged, so it is not made: %v", call, err)
@@ -29,11 +30,12 @@ func (w *worker) observe(call string) func() {
 		slot.Leave()
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if w.calls == nil {
-			w.calls = map[string][]time.Duration{}
+		at := slices.IndexFunc(w.calls, func(t protocol.Timed) bool { return t.Call == call })
+		if at < 0 {
+			at, w.calls = len(w.calls), append(w.calls, protocol.Timed{Call: call})
 		}
-		if len(w.calls[call]) < mostTimingsKept {
-			w.calls[call] = append(w.calls[call], took)
+		if timed := &w.calls[at]; len(timed.Took) < mostTimingsKept {
+			timed.Took = append(timed.Took, took)
 		}
 	}
 }

@@ -98,7 +98,7 @@ func (l *link) moveTo(state ibv.QPState) error {
 	return l.eachQP(func(qp *verbs.QP) error { return qp.MoveTo(state, l.spec.Attr) })
 }
 
-func (w *worker) connect(_ context.Context, request protocol.ConnectRequest) error {
+func (w *worker) connect(ctx context.Context, request protocol.ConnectRequest) error {
 	l, err := w.link(request.Link)
 	if err != nil {
 		return err
@@ -126,7 +126,10 @@ func (w *worker) connect(_ context.Context, request protocol.ConnectRequest) err
 			}
 		}
 	}
-	return nil
+	if request.Begin == nil {
+		return nil
+	}
+	return w.begin(ctx, protocol.BeginRequest{Link: request.Link, Flow: *request.Begin})
 }
 
 func (l *link) checkShape(remote protocol.End) error {

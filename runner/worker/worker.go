@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/creachadair/jrpc2"
-	"github.com/creachadair/jrpc2/handler"
 	"golang.org/x/sys/unix"
 
 	"verbstress/results"
@@ -23,11 +21,11 @@ import (
 )
 
 type worker struct {
-	page *beacon.Page
+	page   *beacon.Page
+	server *protocol.Server
 
 	// control lets one request at a time make control calls, and guards the fields below.
 	control    sync.Mutex
-	server     *jrpc2.Server
 	journalled bool
 	injecting  bool
 	// patience is how much longer than usual the next control calls may take.
@@ -39,34 +37,20 @@ type worker struct {
 	devices map[string]*device
 	links   map[string]*link
 	seen    []results.Observation
-	calls   map[string][]time.Duration
+	calls   []protocol.Timed
 }
 
 // Serve answers requests on conn until it closes, and does not wait for those under way: the caller exits,
 // and the kernel frees what the process held.
 func Serve(conn io.ReadWriteCloser, page *beacon.Page) {
-	w := &worker{page: page, devices: map[string]*device{}, links: map[string]*link{}}
+	w := &worker{page: page, server: protocol.NewServer(conn), devices: map[string]*device{}, links: map[string]*link{}}
 	verbs.Observe(w.observe)
-	closed := &closeWatcher{ReadWriteCloser: conn, closed: make(chan struct{})}
-	w.control.Lock()
-	w.server = protocol.StartServer(closed, w.methods())
-	w.control.Unlock()
-	<-closed.closed
+	go w.server.Serve(w.methods().Handle)
+	<-w.server.Lost()
 }
 
-type closeWatcher struct {
-	io.ReadWriteCloser
-	once   sync.Once
-	closed chan struct{}
-}
-
-func (c *closeWatcher) Close() error {
-	c.once.Do(func() { close(c.closed) })
-	return c.ReadWriteCloser.Close()
-}
-
-func (w *worker) methods() handler.Map {
-	table := handler.Map{}
+func (w *worker) methods() protocol.Table {
+	table := protocol.Table{}
 	protocol.Devices.Serve(table, controlling(w, w.describeDevices))
 	protocol.InlineLimit.Serve(table, controlling(w, w.inlineLimit))
 	protocol.Probe.Serve(table, controlling(w, valueless(w.probe)))

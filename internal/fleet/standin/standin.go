@@ -5,11 +5,8 @@ package standin
 import (
 	"context"
 	"net"
-	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/creachadair/jrpc2"
-	"github.com/creachadair/jrpc2/handler"
 
 	"verbstress/internal/host"
 	"verbstress/results"
@@ -69,7 +66,7 @@ func (a *Agent) Listen() (string, error) {
 			go func() {
 				defer context.AfterFunc(ctx, func() { raw.Close() })()
 				if conn, err := gate.Admit(ctx, raw); err == nil {
-					_ = protocol.StartServer(conn, settings.newSession()).Wait() // It ends when either side hangs up.
+					protocol.NewServer(conn).Serve(settings.newSession().handle)
 				}
 			}()
 		}
@@ -82,20 +79,15 @@ func (a *Agent) Kill() { a.stop() }
 
 type session struct {
 	agent   *Agent
-	methods handler.Map
-	mu      sync.Mutex
-	flow    pump.Flow
+	methods protocol.Table
+	flow    atomic.Pointer[pump.Flow]
 }
 
-func (s *session) Assign(_ context.Context, method string) jrpc2.Handler {
-	serve := s.methods[method]
-	if s.agent.Before == nil || serve == nil {
-		return serve
+func (s *session) handle(ctx context.Context, request protocol.Request) ([]byte, error) {
+	if s.agent.Before != nil {
+		s.agent.Before(request.Method)
 	}
-	return func(ctx context.Context, request *jrpc2.Request) (any, error) {
-		s.agent.Before(method)
-		return serve(ctx, request)
-	}
+	return s.methods.Handle(ctx, request)
 }
 
 func answer[In, Out any](s *session, method protocol.Method[In, Out], out Out) {
@@ -104,16 +96,16 @@ func answer[In, Out any](s *session, method protocol.Method[In, Out], out Out) {
 
 // timed is the news of a request that makes these verbs calls.
 func timed(calls ...string) protocol.News {
-	news := protocol.News{Calls: map[string][]time.Duration{}}
+	var news protocol.News
 	for i, call := range calls {
-		news.Calls[call] = append(news.Calls[call], time.Duration(i+1)*37_123)
+		news.Calls = append(news.Calls, protocol.Timed{Call: call, Took: []time.Duration{time.Duration(i+1) * 37_123}})
 	}
 	return news
 }
 
 func (a *Agent) newSession() *session {
 	type nothing = protocol.Reply[protocol.Nothing]
-	s := &session{agent: a, methods: handler.Map{}}
+	s := &session{agent: a, methods: protocol.Table{}}
 	answer(s, protocol.Hello, protocol.Greeting{Identity: host.Identity{Hostname: a.Name, BootID: a.Name, Memlock: host.Unlimited}})
 	protocol.Ping.Serve(s.methods, func(context.Context, protocol.Nothing) (protocol.Clock, error) {
 		return protocol.Clock{UnixNano: time.Now().UnixNano()}, nil
@@ -125,16 +117,19 @@ func (a *Agent) newSession() *session {
 	answer(s, protocol.Devices, protocol.Reply[[]results.Device]{Value: a.Devices})
 	answer(s, protocol.Inspect, protocol.Reply[results.Evidence]{})
 	answer(s, protocol.Create, a.created())
-	answer(s, protocol.Connect, nothing{News: timed("ibv_modify_qp", "ibv_modify_qp")})
-	answer(s, protocol.Destroy, nothing{News: timed("ibv_destroy_qp", "ibv_destroy_cq", "ibv_dereg_mr", "ibv_dealloc_pd")})
+	answer(s, protocol.Disconnect, protocol.Reply[protocol.Disconnected]{
+		Value: protocol.Disconnected{KernelQuiet: true}, News: timed("ibv_destroy_qp", "ibv_destroy_cq", "ibv_destroy_comp_channel", "ibv_dereg_mr", "ibv_dealloc_pd"),
+	})
 	answer(s, protocol.Settle, protocol.Reply[protocol.Settlement]{Value: protocol.Settlement{Alive: true}})
 	answer(s, protocol.Steer, nothing{})
 	answer(s, protocol.Release, nothing{})
 	protocol.Begin.Serve(s.methods, func(_ context.Context, request protocol.BeginRequest) (nothing, error) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.flow = request.Flow
+		s.flow.Store(&request.Flow)
 		return nothing{}, nil
+	})
+	protocol.Connect.Serve(s.methods, func(_ context.Context, request protocol.ConnectRequest) (nothing, error) {
+		s.flow.Store(request.Begin)
+		return nothing{News: timed("ibv_modify_qp", "ibv_modify_qp")}, nil
 	})
 	protocol.Await.Serve(s.methods, s.await)
 	return s
@@ -147,20 +142,19 @@ func (a *Agent) created() protocol.Reply[protocol.End] {
 	}
 	return protocol.Reply[protocol.End]{
 		Value: protocol.End{Lanes: []pump.Remote{{QPNs: []uint32{4242}, Address: 1 << 46, RKeys: []uint32{1 << 20}}}},
-		News:  timed("ibv_alloc_pd", "ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_modify_qp"),
+		News:  timed("ibv_alloc_pd", "ibv_reg_mr", "ibv_create_comp_channel", "ibv_create_cq", "ibv_create_qp", "ibv_modify_qp"),
 	}
 }
 
 // await reports the whole flow as done, with its round trips spread over twenty buckets.
 func (s *session) await(context.Context, protocol.AwaitRequest) (protocol.Reply[protocol.FlowState], error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	count := s.flow.Iters
+	flow := s.flow.Load()
+	count := flow.Iters
 	state := protocol.FlowState{Phase: pump.Done, Sent: []pump.Dispatch{{Arrivals: count}}, Tally: results.Tally{
-		Posted: count, Completed: count, Received: count, Bytes: count * int64(s.flow.Largest()), Elapsed: time.Duration(count) * 2400,
+		Posted: count, Completed: count, Received: count, Bytes: count * int64(flow.Largest()), Elapsed: time.Duration(count) * 2400,
 	}}
 	const buckets = 20
-	for i := int64(0); s.flow.Starts && i < buckets; i++ {
+	for i := int64(0); flow.Starts && i < buckets; i++ {
 		state.Latency = append(state.Latency, results.Bucket{Nanoseconds: 2000 + 40*i, Count: (count + i) / buckets})
 	}
 	return protocol.Reply[protocol.FlowState]{Value: state}, nil
