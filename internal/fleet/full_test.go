@@ -1,0 +1,105 @@
+//go:build lab && full
+
+package fleet
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"verbstress/internal/lab"
+	"verbstress/internal/lab/labtest"
+	"verbstress/results"
+)
+
+func startServices(t *testing.T, l *lab.Lab, keys string) {
+	cache, err := os.UserCacheDir()
+	require.NoError(t, err)
+	unpacked := filepath.Join(cache, "verbstress", "services")
+	require.DirExists(t, unpacked, "run scripts/deps full")
+	script, err := filepath.Abs("testdata/services.sh")
+	require.NoError(t, err)
+	require.NoError(t, exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(keys, "ssh")).Run())
+	var all errgroup.Group
+	for _, node := range l.Nodes() {
+		all.Go(func() error {
+			var output cue
+			code, err := node.Run(t.Context(), lab.Command{Args: []string{script, unpacked, keys}, Stdout: &output, Stderr: &output})
+			assert.Zero(t, code, output.all.String())
+			return err
+		})
+	}
+	require.NoError(t, all.Wait())
+	require.False(t, t.Failed())
+}
+
+func awaitIdleSlurm(t *testing.T, head *lab.Node) {
+	labtest.Shell(t, head, `until [ "$(sinfo -h -o '%t %D')" = 'idle 4' ]; do sleep 1; done`)
+}
+
+func requireNoAgents(t *testing.T, nodes []*lab.Node) {
+	for _, node := range nodes {
+		var left string
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Second) {
+			left = labtest.Shell(t, node, `pgrep -af '[s]erve --launched|[i]nternal-worker' || true; ls -A /tmp | grep '[v]erbstress-copy' || true`)
+			if left == "" || time.Now().After(deadline) {
+				break
+			}
+		}
+		require.Empty(t, left, node.Name())
+	}
+}
+
+// TestLaunchers runs $VERBSTRESS_TEST_SUITE, or else one short scenario, from node1 through a real sshd and a real Slurm.
+func TestLaunchers(t *testing.T) {
+	out := t.TempDir()
+	l := bootLab(t, lab.Config{Nodes: 4, Writable: []string{out}})
+	nodes := l.Nodes()
+	startServices(t, l, out)
+	const short = "pingpong --set transport=rc --set srq=false"
+
+	t.Run("a peer through ssh, with a copy", func(t *testing.T) {
+		code, saved := runOn(t, nodes[0], "verbstress run "+short+" --launch ssh --copy --peer node2", out, &cue{})
+		assert.Zero(t, code)
+		assert.Equal(t, "node2", saved.Cases[0].Nodes.B)
+		requireNoAgents(t, nodes[1:2])
+	})
+	t.Run("an incast inside an allocation, with a copy", func(t *testing.T) {
+		awaitIdleSlurm(t, nodes[0])
+		code, saved := runOn(t, nodes[0], "salloc -w 'node[2-4]' verbstress run "+short+" --launch slurm --copy --schedule incast", out, &cue{})
+		assert.Zero(t, code)
+		assert.Equal(t, 6, saved.Count(results.VerdictPass))
+		requireNoAgents(t, nodes)
+	})
+	for _, method := range []string{"ssh", "slurm"} {
+		t.Run("a spoiled port and a frozen guest through "+method, func(t *testing.T) {
+			awaitIdleSlurm(t, nodes[0])
+			mend, err := l.Impair(lab.Impairment{To: "node2", RDMAOnly: true, Loss: 1})
+			require.NoError(t, err)
+			defer mend()
+			freeze := &cue{text: "round 2/3", act: func() { assert.NoError(t, nodes[2].Freeze()) }}
+			suite := cmp.Or(os.Getenv("VERBSTRESS_TEST_SUITE"), short)
+			code, saved := runOn(t, nodes[0], "verbstress run "+suite+" --hosts 'node[1-4]' --launch "+method, out, freeze)
+			require.NoError(t, nodes[2].Thaw())
+			assert.Equal(t, 1, code)
+			assert.Regexp(t, `^node-lost node3, (port|direction|node) node2$`, strings.Join(suspects(saved), ", "))
+			requireNoAgents(t, nodes)
+		})
+	}
+	t.Run("a node whose slurmd has just died", func(t *testing.T) {
+		awaitIdleSlurm(t, nodes[0])
+		labtest.Shell(t, nodes[3], `kill -KILL "$(cat /run/slurmd.pid)"`)
+		code, saved := runOn(t, nodes[0], "verbstress run "+short+" --hosts 'node[1-4]' --launch slurm", out, &cue{})
+		assert.Equal(t, 3, code)
+		assert.Equal(t, 3, saved.Count(results.VerdictPass))
+		assert.Equal(t, []string{"node-down node4"}, suspects(saved))
+	})
+}

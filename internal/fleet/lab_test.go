@@ -1,0 +1,79 @@
+//go:build lab
+
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"verbstress/internal/lab"
+	"verbstress/internal/lab/labtest"
+	"verbstress/results"
+)
+
+func bootLab(t *testing.T, config lab.Config) *lab.Lab {
+	t.Cleanup(labtest.Cleanup)
+	l, err := labtest.Start(config)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, l.Close()) })
+	return l
+}
+
+// A cue is a command's output, and acts when that first holds a text.
+type cue struct {
+	text string
+	act  func()
+	once sync.Once
+	all  bytes.Buffer
+}
+
+func (c *cue) Write(data []byte) (int, error) {
+	if c.all.Write(data); c.act != nil && strings.Contains(c.all.String(), c.text) {
+		c.once.Do(c.act)
+	}
+	return len(data), nil
+}
+
+// runOn runs a shell command on a guest, and reads the run that it left in out.
+func runOn(t *testing.T, node *lab.Node, command, out string, output *cue) (int, *results.Run) {
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	defer cancel()
+	code, err := node.Run(ctx, lab.Command{Args: []string{"sh", "-c", command}, Dir: out, Stdout: output, Stderr: output})
+	t.Logf("%s\n%s", command, &output.all)
+	require.NoError(t, err)
+	saved, err := results.Open(filepath.Join(out, "verbstress-runs"))
+	require.NoError(t, err)
+	require.True(t, saved.Complete)
+	return code, saved
+}
+
+func TestAnAgentIsKilled(t *testing.T) {
+	out := t.TempDir()
+	l := bootLab(t, lab.Config{Nodes: 3, Writable: []string{out}})
+	nodes := l.Nodes()
+	require.NoError(t, os.WriteFile(filepath.Join(out, "token"), []byte(l.Token()), 0o600))
+	others := make(chan error)
+	go func() { others <- lab.StartAgents(t.Context(), []*lab.Node{nodes[0], nodes[2]}) }()
+	victim, err := nodes[1].StartAgent(t.Context())
+	require.NoError(t, <-others)
+	require.NoError(t, err)
+
+	// Node2 meets node3 in the first round, sits out the second, and meets node1 in the third.
+	kill := &cue{text: "round 1/3", act: func() { go func() { assert.NoError(t, victim.SignalGroup(syscall.SIGKILL)) }() }}
+	code, saved := runOn(t, nodes[0], "verbstress run pingpong --set transport=rc --hosts 'node[1-3]' --token-file token", out, kill)
+	assert.NotZero(t, code)
+	for _, c := range saved.Cases {
+		assert.Equal(t, c.Nodes.A == "node3" || c.Nodes.B == "node3", c.Verdict == results.VerdictPass, c.Nodes)
+	}
+	assert.Equal(t, []string{"node-lost node2"}, suspects(saved))
+}
