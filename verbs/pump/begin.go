@@ -6,8 +6,10 @@ import "C"
 import (
 	"math"
 	"time"
+	"unsafe"
 
 	"verbstress/scenarios"
+	"verbstress/verbs/histogram"
 	"verbstress/verbs/ibv"
 )
 
@@ -83,7 +85,7 @@ func (p *Pump) resetCounters() {
 	c.arrived, c.repeated, c.reordered, c.writes_lost = 0, 0, 0, 0
 	c.began_at, c.idle_since, c.idle_ticks = 0, 0, 0
 	c.trouble, c.wants_sample = C.struct_pump_trouble{}, true
-	takeLatency(&c.latency, 1)
+	histogram.Take(unsafe.Pointer(&c.latency), 1)
 }
 
 func (p *Pump) resetQPs(flow Flow) {

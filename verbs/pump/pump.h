@@ -5,7 +5,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-#include "histogram.h"
+#include "../histogram/histogram.h"
 #include "payload.h"
 
 enum {

@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"verbstress/results"
+	"verbstress/verbs/histogram"
 	"verbstress/verbs/ibv"
 )
 
@@ -29,7 +30,7 @@ func (p *Pump) Report() Report {
 	defer p.cutIn()()
 	c, run := p.c, &p.run
 	report := Report{
-		Sent: p.dispatch(), Latency: takeLatency(&c.latency, float64(c.ticks_per_ns)),
+		Sent: p.dispatch(), Latency: histogram.Take(unsafe.Pointer(&c.latency), float64(c.ticks_per_ns)),
 		Tally: results.Tally{
 			Posted: int64(c.posted), Completed: int64(c.completed), Bytes: int64(c.bytes), Received: int64(c.arrived),
 			Lost: run.lost, Repeated: int64(c.repeated), Reordered: int64(c.reordered),

@@ -19,6 +19,7 @@ import (
 
 	"verbstress/results"
 	"verbstress/verbs"
+	"verbstress/verbs/histogram"
 	"verbstress/verbs/ibv"
 )
 
@@ -146,19 +147,8 @@ func (r *Rally) failure() error {
 // RoundTrips sums up the times from a send to the next message on its QP.
 func (r *Rally) RoundTrips() results.Percentiles {
 	var timings results.Timings
-	h := &r.c.round_trips
-	var left C.uint64_t
-	for _, count := range &h.counts {
-		left += count
-	}
-	for bucket, count := range &h.counts {
-		if left -= count; count > 0 && left == 0 {
-			count-- // The largest sample keeps its exact value.
-			timings.Add(results.Bucket{Nanoseconds: int64(h.max), Count: 1})
-		}
-		shift := max(bucket>>C.HISTOGRAM_SUB_BITS-1, 0)
-		timings.Add(results.Bucket{Nanoseconds: int64(bucket-shift<<C.HISTOGRAM_SUB_BITS) << shift, Count: int64(count)})
-	}
+	copied := r.c.round_trips
+	timings.Add(histogram.Take(unsafe.Pointer(&copied), 1)...)
 	return timings.Percentiles()
 }
 

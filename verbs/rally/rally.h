@@ -4,7 +4,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-#include "../pump/histogram.h"
+#include "../histogram/histogram.h"
 
 // A wr_id is one of these, with a send's lane above it. The stock programs print the same two numbers.
 enum { RALLY_RECEIVE = 1, RALLY_SEND = 2, RALLY_LANE_SHIFT = 8, RALLY_MAX_LANES = 256 };

@@ -1,9 +1,14 @@
-package pump
+// Package histogram reads the histograms that the C data paths fill. It is not part of the stable API.
+package histogram
 
 // #include "histogram.h"
 import "C"
 
-import "verbstress/results"
+import (
+	"unsafe"
+
+	"verbstress/results"
+)
 
 // bucketMiddle is the value in the middle of a bucket.
 func bucketMiddle(bucket int) uint64 {
@@ -11,8 +16,9 @@ func bucketMiddle(bucket int) uint64 {
 	return uint64(bucket-shift<<C.HISTOGRAM_SUB_BITS)<<shift + 1<<shift/2
 }
 
-// takeLatency empties the histogram. The largest sample keeps its exact value.
-func takeLatency(h *C.struct_histogram, ticksPerNS float64) []results.Bucket {
+// Take empties a C struct histogram. The largest sample keeps its exact value.
+func Take(histogram unsafe.Pointer, ticksPerNS float64) []results.Bucket {
+	h := (*C.struct_histogram)(histogram)
 	if h.max == 0 && h.counts[0] == 0 {
 		return nil
 	}
