@@ -124,10 +124,15 @@ func cached(ctx context.Context, cache string, src source, log io.Writer) (Kerne
 	if k, err := open(dir); err == nil {
 		return k, nil
 	}
-	stage := dir + ".partial"
+	// The tools of a fetch that was killed may still be writing to its folder, so each fetch has its own.
+	abandoned, _ := filepath.Glob(dir + ".partial*")
+	for _, old := range abandoned {
+		_ = os.RemoveAll(old)
+	}
+	stage := fmt.Sprintf("%s.partial%d", dir, os.Getpid())
 	root := filepath.Join(stage, "unpacked")
 	defer os.RemoveAll(stage)
-	if err := errors.Join(os.RemoveAll(dir), os.RemoveAll(stage), os.MkdirAll(root, 0o755)); err != nil {
+	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(root, 0o755)); err != nil {
 		return Kernel{}, err
 	}
 	if err = src.unpack(ctx, root, log); err == nil {
