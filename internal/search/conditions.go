@@ -108,7 +108,7 @@ func (s *shrinker) conditions() (needs []Condition) {
 		for _, set := range keysOf(path, step) {
 			saidByCount := destroyed > 0 && set.name == "qps" && !carriesTraffic(s.best, step.Connect)
 			c, needed := s.condition(set)
-			if needed && !saidByCount && !slices.ContainsFunc(needs, func(other Condition) bool { return other.String() == c.String() }) {
+			if needed && !saidByCount && !s.isSampleSize(set.name) && !slices.ContainsFunc(needs, func(other Condition) bool { return other.String() == c.String() }) {
 				needs = append(needs, c)
 			}
 		}
@@ -149,7 +149,7 @@ func (s *shrinker) cleared(needs []Condition) (keys []string) {
 			return c.Key == name || strings.HasSuffix(c.Key, "."+name) || name == "qps" && c.Key == keyDestroyed ||
 				name == "depth" && c.Key == "iters" || c.Key == "mix" && slices.Contains(shapeKeys, name)
 		})
-		if !needed && !slices.Contains(keys, name) && name != "mix" && name != "times" {
+		if !needed && !slices.Contains(keys, name) && name != "mix" && name != "times" && !s.isSampleSize(name) {
 			keys = append(keys, name)
 		}
 	}

@@ -64,7 +64,7 @@ func (s *shrinker) findEdges() {
 	for _, set := range dialsOf(s.best) {
 		value, _ := set.number()
 		least := dials[set.name].least
-		if value <= least || set.name == "iters" && s.tries > 1 {
+		if value <= least || set.name == "iters" && s.tries > 1 || s.isSampleSize(set.name) {
 			continue
 		}
 		at := func(n int64) answer { return s.ask(set.withNumber(s.best, n)) }

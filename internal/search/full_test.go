@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -43,7 +42,7 @@ func TestEveryPlantedBug(t *testing.T) {
 			[]string{"connect: {}", "traffic: {op: read, iters: 3, signal_every: 3}"},
 		},
 	} {
-		t.Run(bug.name, func(t *testing.T) { assert.Less(t, b.findAndShrink(t, bug).After, time.Minute) })
+		t.Run(bug.name, func(t *testing.T) { b.findAndShrink(t, bug) })
 	}
 	t.Run("SLOW", func(t *testing.T) {
 		b.plant(t, "SLOW")

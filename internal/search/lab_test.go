@@ -1,4 +1,4 @@
-//go:build lab && full
+//go:build lab
 
 package search
 

@@ -6,7 +6,11 @@ import (
 	"verbstress/scenarios"
 )
 
-const lastPSN = 1<<24 - 1
+const (
+	lastPSN = 1<<24 - 1
+	// timedMessages is the fewest by which a collapse is judged.
+	timedMessages = 32
+)
 
 // reduce drops steps, then settings, and then takes each number that is left to its edge.
 func (s *shrinker) reduce() {
@@ -102,10 +106,32 @@ func (s *shrinker) shortenTraffic() {
 		}
 	}
 	for path, step := range walk(s.best) {
-		if step.Traffic != nil && s.tries == 1 && len(step.During) == 0 {
+		switch {
+		case step.Traffic == nil || len(step.During) > 0:
+		case s.failure.Kind == kindCollapse:
+			s.timeOneQP(path)
+		case s.tries == 1:
 			s.adopt(address{path, "iters"}.withNumber(unset(s.best, address{path, "duration"}), 1))
 		}
 	}
+}
+
+// timeOneQP gives a collapse enough messages to be timed on one QP, lest the QP count be taken for a condition
+// because it multiplies them.
+func (s *shrinker) timeOneQP(path string) {
+	for at, step := range walk(s.best) {
+		if step.Connect != nil && step.Connect == connectBefore(s.best, path) {
+			one := unset(s.best, address{at, "qps"}, address{at, "threads"})
+			total := max(stepAt(s.best, path).Traffic.Iters*int64(max(step.Connect.QPs, 1)), timedMessages)
+			_ = s.adopt(address{path, "iters"}.withNumber(one, timedMessages)) || s.adopt(address{path, "iters"}.withNumber(one, total))
+			return
+		}
+	}
+}
+
+// isSampleSize tells the message count of a collapse, which only makes it measurable, from a condition.
+func (s *shrinker) isSampleSize(name string) bool {
+	return name == "iters" && s.failure.Kind == kindCollapse
 }
 
 // dropSettings returns keys to their defaults, but for those at an edge, and for iters while it keeps experiments short.
