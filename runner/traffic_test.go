@@ -102,3 +102,14 @@ func TestUnexpectedFailuresClimbTheLadder(t *testing.T) {
 	got := judged(t, p, written(t, "- connect: {}\n- traffic: {iters: 2}\n  expect: {a: IBV_WC_RETRY_EXC_ERR}"))
 	assert.Equal(t, results.VerdictNotReproduced, got.Verdict)
 }
+
+func TestAnInjectedWedgeEndsWithItsCase(t *testing.T) {
+	p := guestPair(t)
+	for _, steps := range []string{
+		"- fault: {kind: inject-poll-error, side: a, after_qps: 2}\n- connect: {qps: 2}\n- traffic: {iters: 1}",
+		"- connect: {}\n- traffic: {iters: 1}",
+	} {
+		got := judged(t, p, written(t, steps))
+		assert.Equal(t, results.VerdictPass, got.Verdict, why(got))
+	}
+}

@@ -181,6 +181,7 @@ func (x *execution) perform() error {
 			err = worse(err, x.disconnect(place{stop: x.stop}, name))
 		}
 	}
+	x.faults.wedgeAt = results.Pair[int]{} // QPs that are only cleared away must not wedge the node for the next case.
 	x.lookAround()
 	x.conclude(err)
 	return err
