@@ -65,7 +65,8 @@ func replay(ctx context.Context, r *rig, saved Saved, times int, recorder func()
 	for out.Runs < times {
 		t, err := r.run(ctx, saved.record.Scenario, saved.record.Seed, recorder())
 		if t.result.Verdict != "" {
-			r.logf("run %d of %d: %s", out.Runs+1, times, findings.Printable(out.count(t)))
+			ending := out.count(t)
+			r.logf("run %d of %d: %s", out.Runs, times, findings.Printable(ending))
 		}
 		if errors.Is(err, errStaysBroken) {
 			out.BrokenAfter, r.uncontrolled, err = out.Runs, true, nil

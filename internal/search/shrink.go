@@ -70,13 +70,13 @@ func Shrink(ctx context.Context, saved Saved, budget time.Duration, options Opti
 }
 
 func shrink(ctx context.Context, r *rig, original trial) *Reproducer {
-	s, before := newShrinker(ctx, r, original), r.runs
+	s := newShrinker(ctx, r, original)
 	r.logf("shrinking %s", findings.Printable(string(s.want)))
 	came := s.shrink()
 	count := s.tallyOf(s.best)
 	shown, failure := s.seen()
 	found := &Reproducer{
-		Signature: s.want, Failure: failure, Same: count.came, Runs: count.runs, Seed: original.record.Seed, Experiments: r.runs - before,
+		Signature: s.want, Failure: failure, Same: count.came, Runs: count.runs, Seed: original.record.Seed, Experiments: r.runs - s.runsBefore,
 		StaysBroken: r.needs > renewNothing || errors.Is(s.stopped, errStaysBroken), reduced: s.caseOf(s.best), shown: shown, stopped: s.stopped,
 	}
 	if s.stopped != nil {

@@ -255,8 +255,12 @@ func TestReplayCountsTheSameFailure(t *testing.T) {
 		return []*results.Observation{status(ibv.RemoteAccess), nil, status(ibv.RetryExceeded)}[runs%3]
 	}, renewGuests
 	next := func() pair.Recorder { runs++; return nil }
-	replayed, err := replay(t.Context(), o.rig(), saved, 9, next)
+	var log strings.Builder
+	r := o.rig()
+	r.log = &log
+	replayed, err := replay(t.Context(), r, saved, 9, next)
 	require.NoError(t, err)
+	assert.Contains(t, log.String(), "run 1 of 9: pass")
 	assert.Equal(t, 3, replayed.Same)
 	assert.Equal(t, map[string]int{"pass": 3, "IBV_WC_RETRY_EXC_ERR": 3}, replayed.Others)
 	assert.Equal(t, exit.Failed, replayed.Exit())

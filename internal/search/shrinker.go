@@ -64,13 +64,16 @@ type shrinker struct {
 	// reduced is set once every step and setting has had its turn.
 	reduced bool
 	stopped error
+
+	runsBefore int
+	told       time.Time
 }
 
 func newShrinker(ctx context.Context, r *rig, original trial) *shrinker {
 	start := tidy(bare(original.record))
 	return &shrinker{
 		rig: r, ctx: ctx, original: original, failure: *original.result.Failure, want: signatureOf(*original.result.Failure),
-		start: start, best: start, tallies: map[string]*tally{}, tries: 1,
+		start: start, best: start, tallies: map[string]*tally{}, tries: 1, runsBefore: r.runs, told: time.Now(),
 	}
 }
 
@@ -110,6 +113,7 @@ func (s *shrinker) runWhile(all steps, more func(*tally) bool) *tally {
 		if s.stopped = err; err != nil && (t.shows(s.want) == nil || count != s.tallyOf(s.start)) {
 			break
 		}
+		s.tellProgress()
 		count.runs++
 		count.skipped = t.result.Verdict == results.VerdictSkipped
 		if t.shows(s.want) != nil {
@@ -117,6 +121,13 @@ func (s *shrinker) runWhile(all steps, more func(*tally) bool) *tally {
 		}
 	}
 	return count
+}
+
+func (s *shrinker) tellProgress() {
+	if time.Since(s.told) >= progressEvery {
+		s.told = time.Now()
+		s.logf("%s so far; the best scenario has %s", plural(s.runs-s.runsBefore, "experiment"), plural(len(settingsOf(s.best)), "setting"))
+	}
 }
 
 func (s *shrinker) ask(all steps) answer { return s.askTimes(all, s.tries) }
@@ -164,7 +175,8 @@ func (s *shrinker) shrink() bool {
 		return s.tallyOf(s.best).came > 0
 	}
 	from, counted, hurry := s.best, s.counted, s.hurry
-	s.tries = triesFor(s.sample())
+	first, wasUnhurried := *s.sample(), s.hurry == 0
+	s.tries = triesFor(&first)
 	for range mostRounds {
 		s.reduce()
 		reached := s.slowDown()
@@ -178,6 +190,9 @@ func (s *shrinker) shrink() bool {
 		case count.came < min(2, count.runs):
 			// Some failure on the way was a fluke.
 			s.best, s.counted, s.reduced, s.tallies, hurry = from, counted, false, map[string]*tally{}, 0
+			if wasUnhurried {
+				*s.tallyOf(from) = first
+			}
 			s.tries = max(s.tries, fewestRuns)
 		case tries > s.tries+s.tries/2:
 			s.tries = tries
