@@ -113,3 +113,18 @@ func TestAnInjectedWedgeEndsWithItsCase(t *testing.T) {
 		assert.Equal(t, results.VerdictPass, got.Verdict, why(got))
 	}
 }
+
+func TestTheHarnessLosesNoMessageOfItsOwn(t *testing.T) {
+	p := guestPair(t)
+	const slow = "\n- fault: {kind: switch, side: a, delay: 120ms}"
+	for _, steps := range []string{
+		"- connect: {transport: uc, qps: 2, recv_depth: 1}\n- traffic: {op: write_imm, pattern: pingpong, size: 0, iters: 50, wait: event}",
+		"- connect: {rnr_retry: 0, recv_depth: 1, srq: true}\n- traffic: {pattern: pingpong, iters: 50}",
+		"- connect: {transport: uc}" + slow + "\n- traffic: {op: write, pattern: pingpong, iters: 3}\n  during: [fault: {kind: stop, side: b, for: 400ms}]",
+		"- connect: {transport: ud, recv_depth: 1}" + slow + "\n- traffic: {pattern: pingpong, iters: 3}\n  during: [fault: {kind: stop, side: b, for: 400ms}]",
+		"- connect: {}\n- traffic: {mix: [{op: send}, {op: send_imm}], depth: 1}\n  during: [sleep: 200ms, fault: {kind: switch, side: a, loss: 100%}, fault: {kind: qp-reset, side: a}]",
+	} {
+		got := judged(t, p, written(t, steps))
+		assert.Equal(t, results.VerdictPass, got.Verdict, "%s\n%s", steps, why(got))
+	}
+}

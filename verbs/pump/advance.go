@@ -37,6 +37,8 @@ const (
 
 	firstPingWait   = 50 * time.Millisecond
 	longestPingWait = 500 * time.Millisecond
+	// roomForLatePings is more than the pings that are sent in the time that a message may still come.
+	roomForLatePings = 8
 )
 
 // progress is the Go side of a flow's state.
@@ -140,8 +142,12 @@ func (p *Pump) keepDeadlines(now time.Time) {
 		p.stop(0)
 	}
 	if c.pings && !c.reliable {
-		slowest := time.Duration(C.double(c.latency.max) / c.ticks_per_ns)
-		C.pump_expire_pings(c, C.uint64_t(max(firstPingWait, 4*slowest)), C.uint64_t(max(longestPingWait, 4*slowest)))
+		patience := 4 * time.Duration(C.double(c.latency.max)/c.ticks_per_ns)
+		if c.watches_memory || c.receive_area.slots < roomForLatePings {
+			// A ping that was only late would be overwritten by the next, or leave that no receive.
+			patience = max(patience, min(finalGrace, run.flow.Stall/2))
+		}
+		C.pump_expire_pings(c, C.uint64_t(max(firstPingWait, patience)), C.uint64_t(max(longestPingWait, patience)))
 	}
 	if bool(c.polls_held) && now.Sub(run.began) > pollHold {
 		p.releasePolls()

@@ -158,7 +158,8 @@ static bool check_arrival(struct pump *p, struct pump_qp *q, uint64_t message, c
 	return false;
 }
 
-static void take_message(struct pump *p, struct pump_qp *q, const struct ibv_wc *wc, uint64_t arrived_at)
+// Says whether the message is sound and the newest so far, and gives its number.
+static bool take_message(struct pump *p, struct pump_qp *q, const struct ibv_wc *wc, uint64_t *number)
 {
 	struct view view = receive_view(p, wc->wr_id);
 	uint64_t message = q->next_arrival;
@@ -171,10 +172,10 @@ static void take_message(struct pump *p, struct pump_qp *q, const struct ibv_wc 
 	} else {
 		uint32_t length = wc->byte_len - p->grh_size;
 		if (!identify(p, q, view_word(view, 0, length, 0), length, &message))
-			return;
+			return false;
 	}
-	if (check_arrival(p, q, message, wc, view) && note_arrival(p, q, message))
-		play(p, q, message, arrived_at);
+	*number = message;
+	return check_arrival(p, q, message, wc, view) && note_arrival(p, q, message);
 }
 
 void pump_take_receive(struct pump *p, const struct ibv_wc *wc)
@@ -188,9 +189,14 @@ void pump_take_receive(struct pump *p, const struct ibv_wc *wc)
 		pump_fail(p, (struct pump_trouble){.kind = TROUBLE_STRAY_COMPLETION, .qpn = wc->qp_num, .found = wc->wr_id});
 		return;
 	}
-	if (p->takes_receives)
-		take_message(p, q, wc, arrived_at);
+	uint64_t message;
+	bool newest = p->takes_receives && take_message(p, q, wc, &message);
 	pump_free_receive(p, wc->wr_id);
+	// Answering first is quicker, but the answer to that needs a receive too.
+	if (p->receive_area.slots == 1)
+		pump_post_receives(p, q);
+	if (newest)
+		play(p, q, message, arrived_at);
 	pump_post_receives(p, q);
 }
 

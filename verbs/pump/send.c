@@ -93,7 +93,6 @@ static void load_payload(struct pump *p, struct pump_qp *q, uint64_t message)
 		payload_fill(view, length, key, false);
 	if (p->watches_memory)
 		*view_at(view, shape->size - 1) = mark_of(number);
-	p->receives_caused += takes_receive(shape->opcode);
 }
 
 // When the rate has this request of the lane leave.
@@ -173,6 +172,7 @@ void pump_collect(struct pump *p, struct pump_qp *q, uint64_t upto)
 	for (; q->collected < upto; q->collected++) {
 		const struct pump_shape *shape = shape_of(p, key_of(q->send_key, q->collected));
 		p->bytes += shape->size;
+		p->receives_caused += takes_receive(shape->opcode);
 		if (p->checked_bytes)
 			check_result(p, q, q->collected, shape);
 		if (paced)
