@@ -8,6 +8,9 @@ import (
 	"verbstress/scenarios"
 )
 
+// mostRoundTrips bounds a UC or UD stream with few receives, which waits for the coordinator each time they are used up.
+const mostRoundTrips = 4
+
 // dice draws single steps. Nothing that it draws can fail on a healthy pair: timers and retry counts stay as they are.
 type dice struct {
 	*rand.Rand
@@ -135,6 +138,9 @@ func (d dice) traffic(c *scenarios.Connect) *scenarios.Traffic {
 	if t.Pattern == scenarios.PingPong {
 		t.Iters = max(t.Iters/8, 2)
 		return t
+	}
+	if c.Transport != "" && c.RecvDepth != nil {
+		t.Iters = min(t.Iters, int64(mostRoundTrips**c.RecvDepth))
 	}
 	t.Depth = maybe(d, 35, 1, 2, 15, 16, 17, 64, 128)
 	t.PostList, t.SignalEvery = maybe(d, 40, 2, 3, 4, 8, 16), maybe(d, 40, 2, 3, 4, 8, 16)
