@@ -71,6 +71,14 @@ func (n *nullDevice) rows() []row {
 			"null: memory stays flat, 50 M samples", "verbstress, 5 M", n.ourMemory(50e6), n.ourMemory(5e6),
 			[]figure{{unit: "MB, largest process", lowerIsBetter: true, reach: 0.9}},
 		},
+		{
+			"null: Ctrl-C at full rate", "the same at 100/s", n.timeToStop(writes), n.timeToStop(writes + "rate=100"),
+			[]figure{{unit: "ms to exit, results saved", lowerIsBetter: true, below: 100}},
+		},
+		{
+			"null: a duration at full rate", "the same at 100/s", n.overrun(writes), n.overrun(writes + "rate=100"),
+			[]figure{{unit: "ms for 1,000 asked", lowerIsBetter: true, below: 1020}},
+		},
 		{"checking 64 KiB payloads", "memcmp", n.checkRate("pump"), n.checkRate("memcmp"), []figure{{unit: "GB/s", reach: 0.8}}},
 	}
 }

@@ -20,21 +20,21 @@ import (
 const (
 	// Every size fits a UD message, so that all three kinds carry all of them.
 	sweepSizes = "1 2 3 4 6 8 12 16 24 32 48 64 96 128 192 255 256 257 384 511 512 513 1023 1024"
-	sweepIters = 20
 	// cmtime makes all its connections at once, and then closes them.
 	connections = 100
 )
 
 var scenarioFiles = map[string]string{
 	"sweep.yaml": fmt.Sprintf(`
+params: {iters: 1}
 matrix:
   - {transport: [rc], srq: [false, true], size: [%[1]s]}
   - {transport: [ud], srq: [false], size: [%[1]s]}
 steps:
   - connect: {transport: $transport, srq: $srq}
-  - traffic: {op: send, pattern: pingpong, size: $size, iters: %[2]d}
+  - traffic: {op: send, pattern: pingpong, size: $size, iters: $iters}
   - disconnect: {}
-`, strings.ReplaceAll(sweepSizes, " ", ", "), sweepIters),
+`, strings.ReplaceAll(sweepSizes, " ", ", ")),
 	"connections.yaml": fmt.Sprintf("steps:\n  - connect: {via: cm, qps: %d}\n  - disconnect: {}\n", connections),
 }
 
@@ -45,10 +45,12 @@ type guests struct {
 }
 
 func (g *guests) rows() []row {
+	sweepTime := []figure{{unit: "s", reach: 3, lowerIsBetter: true}}
 	return []row{
 		{"rxe: 64 KiB write bandwidth", "ib_write_bw", g.ourBandwidth, g.perftest("ib_write_bw -s 65536 -n 400", averageBandwidth, 1.048576), []figure{{unit: "MB/s"}}},
 		{"rxe: small send latency", "ib_send_lat", g.ourLatency, g.perftest("ib_send_lat -s 8 -n 1000", typicalLatency, 2), []figure{{unit: "µs a round trip", lowerIsBetter: true}}},
-		{"rxe: 24 sizes over RC, SRQ and UD", "stock pingpongs", g.ourSweep, g.peerSweep, []figure{{unit: "s", reach: 3, lowerIsBetter: true}}},
+		{"rxe: sweep, 1 round trip a size", "stock pingpongs", g.ourSweep(1), g.peerSweep(1), sweepTime},
+		{"rxe: sweep, 20 round trips a size", "stock pingpongs", g.ourSweep(20), g.peerSweep(20), sweepTime},
 		{"rxe: rdma_cm connections", "cmtime", g.ourConnections, g.peerConnections, []figure{{unit: "made and closed/s", reach: 1}}},
 	}
 }
@@ -144,18 +146,22 @@ func (g *guests) ourLatency(ctx context.Context) ([]float64, error) {
 	return []float64{float64(cases[0].Metrics.RoundTrip.P50) / 1e3}, nil
 }
 
-func (g *guests) ourSweep(ctx context.Context) ([]float64, error) {
-	_, took, err := g.verbstress(ctx, "sweep.yaml")
-	return []float64{took.Seconds()}, err
+func (g *guests) ourSweep(roundTrips int) sample {
+	return func(ctx context.Context) ([]float64, error) {
+		_, took, err := g.verbstress(ctx, fmt.Sprintf("sweep.yaml --set iters=%d", roundTrips))
+		return []float64{took.Seconds()}, err
+	}
 }
 
-func (g *guests) peerSweep(ctx context.Context) ([]float64, error) {
+func (g *guests) peerSweep(roundTrips int) sample {
 	loop := func(body string) string {
 		return fmt.Sprintf(`for program in ibv_rc_pingpong "ibv_srq_pingpong -q 1" ibv_ud_pingpong; do for size in %s; do %s; done; done`, sweepSizes, body)
 	}
-	command := fmt.Sprintf("$program -g 1 -s $size -n %d", sweepIters)
-	_, took, err := g.pair(ctx, loop(command), loop(retried(command+" node2")))
-	return []float64{took.Seconds()}, err
+	command := fmt.Sprintf("$program -g 1 -s $size -n %d", roundTrips)
+	return func(ctx context.Context) ([]float64, error) {
+		_, took, err := g.pair(ctx, loop(command), loop(retried(command+" node2")))
+		return []float64{took.Seconds()}, err
+	}
 }
 
 func (g *guests) ourConnections(ctx context.Context) ([]float64, error) {
