@@ -95,14 +95,14 @@ type accountList struct {
 	Lab      bool
 }
 
-func (a *accounts) list(title string, run results.Header) accountList {
+func (a *accounts) list(title string, run *results.Run) accountList {
 	list := accountList{Title: title, Omitted: a.Omitted, Lab: run.Lab}
 	slices.SortStableFunc(a.kept, func(x, y numbered) int {
 		return slices.Index(verdicts[:], x.Verdict) - slices.Index(verdicts[:], y.Verdict)
 	})
 	for _, c := range a.kept {
 		list.Accounts = append(list.Accounts, account{
-			Case: c.Case, Number: c.number, Between: portPair(c.Case), Repeat: shellLine(repeatCommand(c.Case, run)),
+			Case: c.Case, Number: c.number, Between: portPair(c.Case), Repeat: shellLine(repeatCommand(c.number, c.Case, run)),
 			Conclusion: conclusion(c.Case), Evidence: evidence(c.Case, true), Moments: timeline(c.Case),
 		})
 	}
@@ -129,7 +129,7 @@ func (r *htmlReport) write(w io.Writer, s *summary) error {
 	p := htmlPage{
 		Status: exit.Code(s.counts.exit(s.run.Complete)), Heading: s.heading(), Closing: s.closing(), Dir: s.run.Dir,
 		IsFabric: s.matrix.IsFabric(), Suspects: s.suspects,
-		Lists:      []accountList{r.wrong.list("What went wrong", s.run.Header), r.reproduced.list("Reproduced as expected", s.run.Header)},
+		Lists:      []accountList{r.wrong.list("What went wrong", s.run), r.reproduced.list("Reproduced as expected", s.run)},
 		Counts:     countTable(s),
 		Devices:    deviceTable(s.run.Nodes),
 		CPULimited: slices.ContainsFunc(r.listed, func(c *results.Case) bool { return c.Metrics.CPULimited }),

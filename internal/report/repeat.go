@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,20 +29,19 @@ var builtinDefaults = sync.OnceValue(func() map[string]scenarios.Params {
 
 // repeatCommand is the words of the command that runs a case again, from its node a.
 // It never adds --allow-disruptive: that stays the reader's decision.
-func repeatCommand(c *results.Case, run results.Header) []string {
-	name := c.Scenario
-	defaults, builtin := builtinDefaults()[name]
-	if !builtin {
-		name = "./" + name + ".yaml"
-	}
-	words := []string{"verbstress", "run", name}
-	for _, key := range slices.Sorted(maps.Keys(c.Params)) {
-		// Setting a default is not harmless: a key such as retry_cnt would then reach every connect.
-		if c.Params[key] != defaults[key] {
-			words = append(words, "--set", key+"="+string(c.Params[key]))
+func repeatCommand(number int, c *results.Case, run *results.Run) []string {
+	// The record does not name a scenario's file, but it holds the steps.
+	words := []string{"verbstress", "replay", cmp.Or(run.Dir, "DIR"), "--case", fmt.Sprint(number)}
+	if defaults, builtin := builtinDefaults()[c.Scenario]; builtin {
+		words = []string{"verbstress", "run", c.Scenario}
+		for _, key := range slices.Sorted(maps.Keys(c.Params)) {
+			// Setting a default is not harmless: a key such as retry_cnt would then reach every connect.
+			if c.Params[key] != defaults[key] {
+				words = append(words, "--set", key+"="+string(c.Params[key]))
+			}
 		}
+		words = append(words, "--seed", fmt.Sprint(run.Seed))
 	}
-	words = append(words, "--seed", fmt.Sprint(run.Seed))
 	if run.Lab {
 		return append(words, "--lab")
 	}

@@ -15,11 +15,11 @@ import (
 
 func TestRepeatCommand(t *testing.T) {
 	line := func(c *runtest.Case, lab bool) string {
-		return shellLine(repeatCommand(c.Judged(), results.Header{Seed: 7, Lab: lab}))
+		return shellLine(repeatCommand(3, c.Judged(), &results.Run{Header: results.Header{Seed: 7, Lab: lab}, Dir: "my runs/1"}))
 	}
 	assert.Equal(t, "verbstress run pingpong --set size=4096 --seed 7 --peer node2 -d mlx5_0 -i 1 -g 3 --peer-device mlx5_1 --peer-ib-port 1 --peer-gid-index 3",
 		line(runtest.Pass("pingpong", 1, 2).Rails(0, 1), false))
-	assert.Equal(t, "verbstress run './my own.yaml' --set size=4096 --seed 7 --lab", line(runtest.Pass("my own", 1, 2), true))
+	assert.Equal(t, "verbstress replay 'my runs/1' --case 3 --lab", line(runtest.Pass("my own", 1, 2), true))
 	assert.Equal(t, "verbstress run pingpong --set size=4096 --seed 7", line(runtest.Pass("pingpong", 1, 1).Errs("no device"), false))
 }
 
@@ -37,7 +37,7 @@ func TestTheCommandSelectsJustItsCase(t *testing.T) {
 		require.NoError(t, err)
 		for _, want := range cases {
 			var pairs []string
-			words := repeatCommand(&results.Case{Scenario: want.Name, Params: want.Params}, results.Header{})
+			words := repeatCommand(1, &results.Case{Scenario: want.Name, Params: want.Params}, &results.Run{})
 			for i, word := range words {
 				if word == "--set" {
 					pairs = append(pairs, words[i+1])
