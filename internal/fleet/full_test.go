@@ -3,7 +3,6 @@
 package fleet
 
 import (
-	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -58,12 +57,13 @@ func requireNoAgents(t *testing.T, nodes []*lab.Node) {
 	}
 }
 
-// TestLaunchers runs $VERBSTRESS_TEST_SUITE, or else one short scenario, from node1 through a real sshd and a real Slurm.
+// TestLaunchers runs fleets from node1 through a real sshd and a real Slurm. With -artifacts, go test keeps the runs.
 func TestLaunchers(t *testing.T) {
-	out := t.TempDir()
-	l := bootLab(t, lab.Config{Nodes: 4, Writable: []string{out}})
+	out := t.ArtifactDir()
+	keys := t.TempDir()
+	l := bootLab(t, lab.Config{Nodes: 4, Writable: []string{out, keys}})
 	nodes := l.Nodes()
-	startServices(t, l, out)
+	startServices(t, l, keys)
 	const short = "pingpong --set transport=rc --set srq=false"
 
 	t.Run("a peer through ssh, with a copy", func(t *testing.T) {
@@ -86,10 +86,14 @@ func TestLaunchers(t *testing.T) {
 			require.NoError(t, err)
 			defer mend()
 			freeze := &cue{text: "round 2/3", act: func() { assert.NoError(t, nodes[2].Freeze()) }}
-			suite := cmp.Or(os.Getenv("VERBSTRESS_TEST_SUITE"), short)
-			code, saved := runOn(t, nodes[0], "verbstress run "+suite+" --hosts 'node[1-4]' --launch "+method, out, freeze)
+			code, saved := runOn(t, nodes[0], "verbstress run nightly --hosts 'node[1-4]' --launch "+method, out, freeze)
 			require.NoError(t, nodes[2].Thaw())
 			assert.Equal(t, 1, code)
+			for _, c := range saved.Cases {
+				if c.Nodes == (results.Pair[string]{A: "node1", B: "node4"}) {
+					assert.Equal(t, results.VerdictPass, c.Verdict, "%s: %s", c.Name(), c.Headline())
+				}
+			}
 			assert.Regexp(t, `^node-lost node3, (port|direction|node) node2$`, strings.Join(suspects(saved), ", "))
 			requireNoAgents(t, nodes)
 		})

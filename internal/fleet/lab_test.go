@@ -46,7 +46,7 @@ func (c *cue) Write(data []byte) (int, error) {
 
 // runOn runs a shell command on a guest, and reads the run that it left in out.
 func runOn(t *testing.T, node *lab.Node, command, out string, output *cue) (int, *results.Run) {
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Minute)
 	defer cancel()
 	code, err := node.Run(ctx, lab.Command{Args: []string{"sh", "-c", command}, Dir: out, Stdout: output, Stderr: output})
 	t.Logf("%s\n%s", command, &output.all)
