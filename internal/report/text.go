@@ -4,15 +4,17 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 
 	"verbstress/results"
 )
 
 const (
-	// mostListed is the longest run in which every case has a row.
-	mostListed = 1000
-	mostPorts  = 16
+	// mostListed is the longest run in which every case has a row, and mostListedOfFleet the same for many nodes,
+	// whose suspects would scroll away.
+	mostListed, mostListedOfFleet = 1000, 50
+	mostPorts                     = 16
 	// A longer run groups what went wrong, and gives one example of each of the largest groups.
 	mostGroups   = 1000
 	mostExamples = 20
@@ -94,7 +96,7 @@ func (r *textReport) write(w io.Writer, s *summary) error {
 			p.wrapped("  ", port, 2)
 		}
 	}
-	long := s.counts.total() > mostListed
+	long := s.counts.total() > mostListed || s.matrix.IsFabric() && s.counts.total() > mostListedOfFleet
 	if long {
 		r.writeGroups(&p, s)
 	} else if len(r.listed) > 0 {
@@ -166,7 +168,30 @@ func (r *textReport) largestGroups() []groupKey {
 	return keys
 }
 
+// mergeUntried makes one group of the cases that were not run for one reason, whatever their scenarios.
+func (r *textReport) mergeUntried() {
+	firsts := map[groupKey]groupKey{}
+	keys := slices.SortedFunc(maps.Keys(r.groups), func(a, b groupKey) int { return r.groups[a].example.number - r.groups[b].example.number })
+	for _, key := range keys {
+		if key.verdict != results.VerdictError && key.verdict != results.VerdictSkipped {
+			continue
+		}
+		merged := groupKey{scenario: "several", headline: key.headline, verdict: key.verdict}
+		first, met := firsts[merged]
+		if !met {
+			firsts[merged] = key
+			continue
+		}
+		sum := r.groups[first]
+		sum.count += r.groups[key].count
+		delete(r.groups, first)
+		delete(r.groups, key)
+		r.groups[merged], firsts[merged] = sum, merged
+	}
+}
+
 func (r *textReport) writeGroups(p *page, s *summary) {
+	r.mergeUntried()
 	p.gap()
 	p.table(countTable(s))
 	var rows [][]string

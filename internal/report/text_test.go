@@ -2,6 +2,7 @@ package report
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -110,6 +111,17 @@ func TestALongRunShowsOnlyWhatWentWrong(t *testing.T) {
 	assert.Regexp(t, `45 +bandwidth +fail +IBV_WC_RETRY_EXC_ERR`, page)
 	assert.Contains(t, page, "1035 cases: 945 pass, 45 fail, 45 error")
 	assert.Equal(t, 45, strings.Count(render(t, dir, "text", true), "\nFAIL: "))
+}
+
+func TestAFleetsUntriedCasesAreToldOnce(t *testing.T) {
+	run := runtest.Create(t, t.TempDir(), 0)
+	for i := range mostListedOfFleet {
+		name := fmt.Sprint("test-", i%10)
+		run.Add(runtest.Pass(name, 1, 2), runtest.Pass(name, 1, 4), runtest.Pass(name, 1, 3).Errs("node3 is out of the run"))
+	}
+	page := render(t, run.Finish(), "text", false)
+	assert.Regexp(t, `50 +several +error +node3 is out of the run`, page)
+	assert.Equal(t, 1, strings.Count(page, "\nERROR: "))
 }
 
 func TestUnits(t *testing.T) {
