@@ -1,10 +1,10 @@
-# Every QP posts at once, so the timeout allows for a long queue.
+# Every QP posts at once, so the timeout allows for a long queue. Each thread has a CQ, and one of rxe's is too small.
 name: many-qps
 about: Checked traffic on thousands of QPs at once.
 risk: load
 params:
   qps: 10000
-  threads: 1
+  threads: 2
   srq: false
   op: send
   size: 64
