@@ -27,6 +27,8 @@ func TestLoadShapes(t *testing.T) {
 		{"transport: uc", "op: write, size: 2K, iters: 200", 200},
 		{"inline: 64", "size: 64, sges: 2, iters: 50, post_list: 7, signal_every: 5, depth: 9", 50},
 		{"qps: 2", "op: write, verify: false, iters: 101, post_list: 8, signal_every: 3, depth: 20", 202},
+		{"qps: 2", "op: write, verify: false, iters: 101, post_list: 8, signal_every: 8, depth: 20", 202},
+		{"", "op: read, verify: false, iters: 20, pattern: pingpong", 20},
 		{"", "op: read, verify: false, iters: 101, signal_every: 16, depth: 16, wait: busy", 101},
 		{"", "op: write, size: 256K, iters: 20, depth: 2", 20},
 		{"qps: 5, threads: 2, srq: true", "pattern: bidirectional, iters: 20", 100},

@@ -15,6 +15,14 @@ static inline uint64_t clock_ns(void)
 	return t.tv_sec * 1000000000ull + t.tv_nsec;
 }
 
+// Keeps work that is still in the CPU's pipeline out of a time that is about to start.
+static inline void clock_fence(void)
+{
+#ifdef __x86_64__
+	__builtin_ia32_lfence();
+#endif
+}
+
 static inline uint64_t clock_ticks(void)
 {
 #ifdef __x86_64__

@@ -68,18 +68,43 @@ static inline int post_chain(struct pump *p, struct pump_qp *q, uint32_t count)
 	return status;
 }
 
+// Posts whole lists whose last request alone is signalled, for as long as they fit. Returns the call's status.
+static inline int post_whole_lists(struct pump *p, struct pump_qp *q, uint64_t stop)
+{
+	struct ibv_qp *qp = q->qp;
+	uint64_t count = p->post_list, posted = q->posted;
+	struct ibv_send_wr *list = p->requests, *last = &list[count - 1], *bad = list;
+	int status = 0;
+
+	last->send_flags |= IBV_SEND_SIGNALED;
+	for (; posted + count <= stop; posted += count) {
+		last->wr_id = signal_id(q, posted + count);
+		sample(p, q);
+		if (unlikely(status = ibv_post_send(qp, list, &bad))) {
+			posted += bad > list && bad <= last ? bad - list : 0;
+			break;
+		}
+	}
+	last->send_flags &= ~IBV_SEND_SIGNALED;
+	q->posted = posted;
+	return status;
+}
+
 static inline void post_plain(struct pump *p, struct pump_qp *q)
 {
 	uint64_t before = q->posted, stop = q->completed + p->depth < q->limit ? q->completed + p->depth : q->limit;
 	int status = 0;
 
 	PUMP_NOTE_CALL(p, "ibv_post_send");
-	if (p->post_list == 1)
+	if (p->post_list == 1) {
 		while (!status && q->posted < stop)
 			status = post_singles(p, q, stop);
-	else
+	} else {
+		if (p->post_list == p->signal_every && q->signalled == q->posted)
+			status = post_whole_lists(p, q, stop);
 		for (uint32_t count; !status && q->posted < stop && (count = list_length(p, q, q->limit));)
 			status = post_chain(p, q, count);
+	}
 	p->posted += q->posted - before;
 	if (unlikely(status))
 		pump_call_failed(p, q, "ibv_post_send", status);
@@ -181,6 +206,7 @@ static int round_trip(struct pump *p, struct pump_qp *q)
 	wr->send_flags |= IBV_SEND_SIGNALED;
 	q->timed = q->signalled;
 	PUMP_NOTE_CALL(p, "ibv_post_send");
+	clock_fence();
 	uint64_t posted_at = clock_ticks();
 	int status = ibv_post_send(qp, wr, &bad);
 	if (unlikely(status)) {
