@@ -58,7 +58,7 @@ func (n *nullDevice) rows() []row {
 		{"null: 1,024 QPs", "ib_write_bw -q 1024", n.ourRate(writes + "qps=1024 iters=50000"), n.peerRate("-q 1024 -n 2000"), rate(1.5)},
 		{
 			"null: two threads", "one thread",
-			n.ourRate(writes + "qps=2 threads=2 iters=100000000"), n.ourRate(writes + "iters=100000000"), rate(1.8),
+			n.ourRate(writes + "qps=2 threads=2 duration=1s"), n.ourRate(writes + "duration=1s"), rate(1.8),
 		},
 		{"null: time added to a latency sample", "ib_read_lat", n.ourLatency, n.peerLatency, []figure{
 			{unit: "ns, median", reach: 1, lowerIsBetter: true}, {unit: "ns, 99.9%", reach: 1, lowerIsBetter: true},

@@ -164,12 +164,13 @@ func (g *guests) peerSweep(roundTrips int) sample {
 	}
 }
 
+// ourConnections runs probe first, so that the case's time leaves out finding and opening the devices.
 func (g *guests) ourConnections(ctx context.Context) ([]float64, error) {
-	cases, _, err := g.verbstress(ctx, "connections.yaml")
+	cases, _, err := g.verbstress(ctx, "probe connections.yaml")
 	if err != nil {
 		return nil, err
 	}
-	return []float64{connections / cases[0].Elapsed.Seconds()}, nil
+	return []float64{connections / cases[len(cases)-1].Elapsed.Seconds()}, nil
 }
 
 // peerConnections adds up the time of cmtime's steps, which leaves out its start, as a case's time does.
