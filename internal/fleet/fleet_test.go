@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -167,6 +168,16 @@ func TestABadNodeCostsOnlyItsOwnPairs(t *testing.T) {
 			assert.Equal(t, []string{test.suspect}, suspects(saved))
 		})
 	}
+}
+
+func TestANodeThatDiesWhileItSitsOutIsNamed(t *testing.T) {
+	r := newRig(t, 3)
+	// n1 sits out the second round, which is n0's first.
+	onNth(r.agents[0], protocol.Await, 1, func() { r.agents[1].Kill(); time.Sleep(100 * time.Millisecond) })
+	saved := r.finish()
+	assert.Equal(t, []string{"node-lost n1"}, suspects(saved))
+	first := slices.IndexFunc(saved.Cases, func(c results.Case) bool { return c.Verdict != results.VerdictPass })
+	assert.Equal(t, results.Lost, saved.Cases[first].Evidence.A.Node, "even if that is its only case")
 }
 
 func TestIncastStartsTogether(t *testing.T) {

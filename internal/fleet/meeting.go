@@ -107,8 +107,7 @@ func (e *encounter) absent() *results.Outcome {
 		case gone.state == results.Hung:
 			outcome.Skipped = gone.reason
 		case gone.state == results.Lost:
-			const why = "the node does not answer"
-			*outcome.Evidence.Of(side) = &results.Evidence{Node: results.Lost, CountersUnavailable: why, KernelLogUnavailable: why}
+			*outcome.Evidence.Of(side) = pair.LostEvidence()
 			fallthrough
 		default:
 			outcome.Error = cmp.Or(outcome.Error, gone.reason)

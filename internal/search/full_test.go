@@ -20,15 +20,15 @@ import (
 func TestEveryPlantedBug(t *testing.T) {
 	b := bootLab(t, slot)
 	for _, bug := range []plantedBug{
-		badByte,
+		{
+			"BAD_BYTE", "corruption", "needs operation write_imm, size ≥ 1025 and SGE count ≥ 3",
+			[]string{"connect: {}", "traffic: {op: write_imm, size: 1025, sges: 3}"},
+		},
 		{
 			"BAD_STATUS", "IBV_WC_GENERAL_ERR", "needs QP count ≥ 5, SRQ and operation send_imm",
 			[]string{"connect: {qps: 5, srq: true}", "traffic: {op: send_imm}"},
 		},
-		{
-			"CRASH", "crash in ibv_post_send", "needs PSN ≥ 16777208, operation read and size ≥ 301",
-			[]string{"connect: {psn: 16777208}", "traffic: {op: read, size: 301}"},
-		},
+		crash,
 		{
 			"REFUSED_LIST", "ibv_post_send failed ENOMEM", "needs inline max, operation write, size ≤ 512, message count ≥ 4 and post_list ≥ 4",
 			[]string{"connect: {inline: max}", "traffic: {op: write, iters: 4, post_list: 4}"},

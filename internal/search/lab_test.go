@@ -33,9 +33,10 @@ type plantedBug struct {
 	steps     []string
 }
 
-var badByte = plantedBug{
-	"BAD_BYTE", "corruption", "needs operation write_imm, size ≥ 1025 and SGE count ≥ 3",
-	[]string{"connect: {}", "traffic: {op: write_imm, size: 1025, sges: 3}"},
+// crash is the quickest to find.
+var crash = plantedBug{
+	"CRASH", "crash in ibv_post_send", "needs PSN ≥ 16777208, operation read and size ≥ 301",
+	[]string{"connect: {psn: 16777208}", "traffic: {op: read, size: 301}"},
 }
 
 func TestMain(m *testing.M) {
@@ -119,7 +120,7 @@ func (b labBench) findAndShrink(t *testing.T, bug plantedBug) *Finding {
 
 func TestAPlantedBugIsFoundShrunkAndReplayed(t *testing.T) {
 	b := bootLab(t, slot)
-	saved, err := Load(b.findAndShrink(t, badByte).Dir, 0)
+	saved, err := Load(b.findAndShrink(t, crash).Dir, 0)
 	require.NoError(t, err)
 	again := func() *Replayed {
 		replayed, err := replay(t.Context(), newRig(b, b.options), saved, 2, func() pair.Recorder { return nil })

@@ -76,6 +76,12 @@ func (x *execution) gatherEvidence(at place) {
 	x.locked(func() { x.outcome.Evidence = evidence })
 }
 
+// LostEvidence is all that is known of a node that a case could not reach.
+func LostEvidence() *results.Evidence {
+	const why = "the node does not answer"
+	return &results.Evidence{Node: results.Lost, CountersUnavailable: why, KernelLogUnavailable: why}
+}
+
 // evidenceOf leaves out what a side can no longer tell.
 func (x *execution) evidenceOf(at place, side scenarios.Side) *results.Evidence {
 	var evidence results.Evidence

@@ -99,7 +99,12 @@ func (x *execution) ensureWorker(at place, side scenarios.Side) error {
 	n := x.node(side)
 	if n.Lost() != nil {
 		if err := n.connect(x.stop); err != nil {
-			return fmt.Errorf("cannot reach %s: %w", n.Name, err)
+			x.locked(func() {
+				if evidence := x.outcome.Evidence.Of(side); *evidence == nil && x.stop.Err() == nil {
+					*evidence = LostEvidence()
+				}
+			})
+			return fmt.Errorf("%s has not come back: %w", n.Name, err)
 		}
 		x.sides.Of(side).lostNoted = false
 	}

@@ -31,7 +31,7 @@ func Remote(host, token string) pair.Dialer {
 	return func(ctx context.Context) (net.Conn, error) {
 		raw, err := dial(ctx, address)
 		if errors.Is(err, syscall.ECONNREFUSED) {
-			return nil, fmt.Errorf("cannot reach %s: %w\nIs `verbstress serve` running there?", address, err)
+			return nil, fmt.Errorf("cannot reach %s: %w. Is `verbstress serve` running there?", address, err)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot reach %s: %w", address, err)
