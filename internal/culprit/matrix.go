@@ -170,14 +170,22 @@ func (s Speed) Of(m results.Metrics) Speed {
 
 // IsFabric says whether the run has more than two nodes or ports. With fewer, nothing tells one end from the other.
 func (m *Matrix) IsFabric() bool {
-	nodes, ports := map[string]bool{}, 0
+	ports := 0
 	for _, p := range m.ports.values {
-		nodes[p.Node] = true
 		if p.Device != "" {
 			ports++
 		}
 	}
-	return len(nodes) > 2 || ports > 2
+	return m.IsFleet() || ports > 2
+}
+
+// IsFleet says whether the run has more than two nodes.
+func (m *Matrix) IsFleet() bool {
+	nodes := map[string]bool{}
+	for _, p := range m.ports.values {
+		nodes[p.Node] = true
+	}
+	return len(nodes) > 2
 }
 
 func (m *Matrix) node(port int32) string { return m.ports.values[port].Node }

@@ -96,7 +96,7 @@ func (r *textReport) write(w io.Writer, s *summary) error {
 			p.wrapped("  ", port, 2)
 		}
 	}
-	long := s.counts.total() > mostListed || s.matrix.IsFabric() && s.counts.total() > mostListedOfFleet
+	long := s.counts.total() > mostListed || s.matrix.IsFleet() && s.counts.total() > mostListedOfFleet
 	if long {
 		r.writeGroups(&p, s)
 	} else if len(r.listed) > 0 {

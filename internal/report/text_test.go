@@ -124,6 +124,14 @@ func TestAFleetsUntriedCasesAreToldOnce(t *testing.T) {
 	assert.Equal(t, 1, strings.Count(page, "\nERROR: "))
 }
 
+func TestTwoNodesWithManyPortsKeepARowForEachCase(t *testing.T) {
+	run := runtest.Create(t, t.TempDir(), 0)
+	for range mostListedOfFleet {
+		run.Add(runtest.Pass("rowed", 1, 2), runtest.Pass("rowed", 1, 2).Rails(1, 1))
+	}
+	assert.Equal(t, 2*mostListedOfFleet, strings.Count(render(t, run.Finish(), "text", false), "\nrowed "))
+}
+
 func TestUnits(t *testing.T) {
 	for want, got := range map[string]string{
 		"999 ns": duration(999), "1.00 µs": duration(1000), "10.0 µs": duration(9999), "1.00 ms": duration(999_600),
