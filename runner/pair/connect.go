@@ -184,12 +184,12 @@ func (x *execution) routeOnRails(rails results.Pair[*int]) (plan.Route, error) {
 	return routes[0], nil
 }
 
-// join takes both ends to RTS. A staged fault may tamper with what a side is told.
-func (x *execution) join(at place, l *link, tamper func(scenarios.Side, *protocol.ConnectRequest)) error {
+// join takes both ends to RTS. adjust, if set, changes what a side is told.
+func (x *execution) join(at place, l *link, adjust func(scenarios.Side, *protocol.ConnectRequest)) error {
 	return x.both(func(side scenarios.Side) error {
 		request := protocol.ConnectRequest{Link: *l.names.Of(side), Attr: *l.attrs.Of(side), Remote: *l.ends.Of(side.Other())}
-		if tamper != nil {
-			tamper(side, &request)
+		if adjust != nil {
+			adjust(side, &request)
 		}
 		_, err := call(x, at, side, protocol.Connect, request)
 		return err

@@ -47,7 +47,7 @@ type Greeting struct {
 	Release          string
 	AllowsHostFaults bool
 	// Control is the agent's end of the control connection, if that is TCP.
-	Control netip.Addr `json:",omitzero"`
+	Control netip.Addr
 }
 
 // Clock is a reading of the agent's wall clock.

@@ -50,7 +50,7 @@ const (
 
 // Reply is a worker's result. What a device does wrong is an observation here, not an RPC error.
 type Reply[T any] struct {
-	Value T `json:",omitzero"`
+	Value T
 	News
 }
 
