@@ -233,13 +233,21 @@ func (r CaseRecord) endsOf(failure *Observation) (ends [2]scenarios.Side) {
 	return cmp.Or(ends, [2]scenarios.Side{sides[0], side})
 }
 
-// cutOff holds for a link whose count died with a worker that the scenario killed, while others in its step moved.
+// cutOff holds for a link whose count the scenario itself cut short, where other traffic shows that messages do move.
+// A killed worker takes its count with it, and QPs that go under traffic may do so before their first completion.
 func (r CaseRecord) cutOff(t Traffic) bool {
-	killed := func(s Staged) bool {
-		return s.Fault.Kind == scenarios.FaultKill && (s.Fault.Side == t.Ends()[0] || s.Fault.Side == t.Ends()[1])
-	}
-	return slices.ContainsFunc(r.Staged, killed) &&
-		slices.ContainsFunc(r.Outcome.Traffic, func(other Traffic) bool { return other.Step == t.Step && other.moved() })
+	movedBeside := func(other Traffic) bool { return other.Step == t.Step && other.moved() }
+	return slices.ContainsFunc(r.Staged, func(s Staged) bool {
+		switch side, kind := s.Fault.Side, s.Fault.Kind; {
+		case side != t.Ends()[0] && side != t.Ends()[1]:
+			return false
+		case kind == scenarios.FaultQPDestroy || kind == scenarios.FaultQPReset:
+			return strings.HasPrefix(s.Step, t.Step+".") && t.Sides.Get(side).Posted > 0 &&
+				slices.ContainsFunc(r.Outcome.Traffic, Traffic.moved)
+		default:
+			return kind == scenarios.FaultKill && slices.ContainsFunc(r.Outcome.Traffic, movedBeside)
+		}
+	})
 }
 
 func (t Traffic) moved() bool {

@@ -58,6 +58,16 @@ func TestVerdicts(t *testing.T) {
 	const retry = "IBV_WC_RETRY_EXC_ERR"
 	warning := at(600, b, scenarios.KindKernel)
 	warning.Detail = "WARNING in rxe_completer"
+	// tornDown adds a step 3 that completes nothing, and destroys its QPs at the given step.
+	tornDown := func(step string, completedBefore int64) *runtest.Case {
+		return with(pass(), func(c *runtest.Case) {
+			c.Traffic().Sides.A.Completed = completedBefore
+			unfinished := results.Traffic{Step: "3"}
+			unfinished.Sides.A.Posted = 16
+			c.Outcome.Traffic = append(c.Outcome.Traffic, unfinished)
+			c.Staged = []results.Staged{{Step: step, Fault: scenarios.Fault{Kind: scenarios.FaultQPDestroy, Side: a}}}
+		})
+	}
 	quirk := results.QuirkExpect{Reason: "loses the status", Expect: pass().Expects(ibv.Flushed).Checks[0].Expect}
 	for name, tc := range map[string]struct {
 		record   *runtest.Case
@@ -95,6 +105,9 @@ func TestVerdicts(t *testing.T) {
 				c.Traffic().Sides.A.Completed = 0
 			}), results.VerdictError, "a traffic step moved no message",
 		},
+		"QPs went before their first completion": {tornDown("3.1", 1000), results.VerdictPass, ""},
+		"QPs went, and nothing had ever moved":   {tornDown("3.1", 0), results.VerdictError, "a traffic step moved no message"},
+		"QPs went after a step that moved none":  {tornDown("4", 1000), results.VerdictError, "a traffic step moved no message"},
 		"all was lost": {
 			with(pass(), func(c *runtest.Case) {
 				c.Traffic().Sides.B.Lost = 1000
