@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -138,15 +137,11 @@ func (p *sideCalls) notePassedOver() {
 }
 
 func (p *sideCalls) run(at place, links *linkTable) error {
-	stopped := make(chan struct{})
-	notStopped := context.AfterFunc(at.stop, func() {
-		defer close(stopped)
+	release := onStop(at.stop, func() {
 		_ = tell(p.side, at, protocol.StopCalls, p.request.CallsRun) // The call below meets the same trouble.
 	})
 	made, err := call(p.side, at, protocol.MakeCalls, p.request)
-	if !notStopped() {
-		<-stopped
-	}
+	release()
 	links.learn(p.side, made.Learnt)
 	if made.PassedOver > 0 {
 		p.notePassedOver()

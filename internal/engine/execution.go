@@ -191,3 +191,17 @@ func (x *execution) conclude(err error) {
 	}
 	x.log.conclude(err)
 }
+
+// onStop acts if stop ends before release is called. An act that has begun is over when release returns.
+func onStop(stop context.Context, act func()) (release func()) {
+	done := make(chan struct{})
+	prevent := context.AfterFunc(stop, func() {
+		defer close(done)
+		act()
+	})
+	return func() {
+		if !prevent() {
+			<-done
+		}
+	}
+}

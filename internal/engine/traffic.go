@@ -97,11 +97,7 @@ func (t *trafficRun) run() error {
 		t.steer(protocol.SteerAbandon)
 		return err
 	}
-	stopped := make(chan struct{})
-	notStopped := context.AfterFunc(t.at.stop, func() {
-		defer close(stopped)
-		t.steer(protocol.SteerStop)
-	})
+	release := onStop(t.at.stop, func() { t.steer(protocol.SteerStop) })
 	duringCtx, stopDuring := context.WithCancel(t.at.stop)
 	defer stopDuring()
 	var during sync.WaitGroup
@@ -122,9 +118,7 @@ func (t *trafficRun) run() error {
 		}))
 	})
 	during.Wait()
-	if !notStopped() {
-		<-stopped
-	}
+	release()
 	if err = worse(err, duringErr); err != nil {
 		return err
 	}
