@@ -1,5 +1,7 @@
 package scenarios
 
+import "verbstress/internal/calls"
+
 // Op is the operation of a send request.
 type Op string
 
@@ -19,9 +21,7 @@ const (
 // IsAtomic tells the operations whose size is always 8.
 func (o Op) IsAtomic() bool { return o == OpFetchAdd || o == OpCompareSwap }
 
-func (o Op) takesReceive() bool {
-	return o == "" || o == OpSend || o == OpSendImm || o == OpSendInvalidate || o == OpWriteImm
-}
+func (o Op) takesReceive() bool { return calls.TakesReceive(string(o)) }
 
 // Pattern says who sends when.
 type Pattern string

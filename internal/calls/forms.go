@@ -267,3 +267,8 @@ func onEitherTransport(connected ...*Form) (forms []*Form) {
 	}
 	return forms
 }
+
+// TakesReceive says whether a request of this operation uses up one of the peer's receives. The default is a send.
+func TakesReceive(op string) bool {
+	return slices.Contains([]string{"", "send", "send_imm", "send_inv", "write_imm"}, op)
+}

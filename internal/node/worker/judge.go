@@ -21,7 +21,9 @@ func judge(s calls.Statement, r caller.Result) *results.Observation {
 	gave := func(what, detail string) *results.Observation {
 		return &results.Observation{Kind: scenarios.KindCall, Call: form.Function(), Gave: what, Detail: detail}
 	}
-	onlyAllowed := "it may give only " + strings.Join(s.Allow, " or ")
+	unallowed := func(what string) *results.Observation {
+		return gave(what, "it may give only "+strings.Join(s.Allow, " or "))
+	}
 	switch errno := unix.ErrnoName(r.Errno); {
 	case r.Failed && !s.Allow.Has(errno):
 		return &results.Observation{Kind: scenarios.KindCall, Call: form.Function(), Errno: errno, Detail: r.Errno.Error()}
@@ -44,7 +46,7 @@ func judge(s calls.Statement, r caller.Result) *results.Observation {
 			case wanted == 0:
 				return gave("a completion", fmt.Sprintf("none may come, and %s came for wr_id %d", c.Status, c.ID))
 			case c.Status == ibv.Success && !s.Allow.Has(calls.Success):
-				return gave(c.Status.String(), onlyAllowed)
+				return unallowed(c.Status.String())
 			}
 		}
 		if r.Value < wanted && !s.Allow.Has(calls.Stall) {
@@ -52,7 +54,7 @@ func judge(s calls.Statement, r caller.Result) *results.Observation {
 			return &results.Observation{Kind: scenarios.KindStall, Posted: &wanted, Completed: &r.Value, Detail: detail}
 		}
 	case form.Returns == calls.Status && !s.Allow.Has(calls.Success):
-		return gave(calls.Success, onlyAllowed)
+		return unallowed(calls.Success)
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.Wanted)) {
 		if got, answered := r.Answers[key]; answered && got != s.Wanted[key].Number {

@@ -29,9 +29,7 @@ func (r *request) fetches() bool { return r.op == "read" || r.isAtomic() }
 
 func (r *request) isAtomic() bool { return rightFor[r.op] == "remote_atomic" }
 
-func (r *request) takesReceive() bool {
-	return slices.Contains([]string{"send", "send_imm", "send_inv", "write_imm"}, r.op)
-}
+func (r *request) takesReceive() bool { return calls.TakesReceive(r.op) }
 
 func (m *model) count() {
 	m.posted[m.side] += max(m.call.Times, 1)

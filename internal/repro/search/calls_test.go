@@ -71,3 +71,30 @@ func TestAShrinkDoesNotCauseTheStallThatItSeeks(t *testing.T) {
 		assert.Equal(t, at.in(start).Verb == "poll_cq", s.isSound(withoutCalls(start, []callAt{at})), at.in(start).Verb)
 	}
 }
+
+func TestAFeatureThatIsRefusedIsLeftOutAndOneThatCrashesIsAFindingToo(t *testing.T) {
+	for kind, findings := range map[scenarios.FailureKind]int{
+		scenarios.KindCall: 0, scenarios.KindCrash: 1, scenarios.KindKernel: 1, scenarios.KindHang: 1,
+	} {
+		o := &oracle{bug: healthy, call: func(c *call) *results.Observation {
+			if c.Verb != "resize_cq" {
+				return nil
+			}
+			return &results.Observation{Kind: kind, Call: "ibv_resize_cq"}
+		}}
+		h := huntDrawing(t, DrawCalls, o, newGenerator(1, softLimits()), 5)
+		assert.Empty(t, h.Stopped, kind)
+		assert.Equal(t, []string{string(featureResizeCQ)}, h.LeftOut, kind)
+		require.Len(t, h.Findings, findings, kind)
+		for _, f := range h.Findings {
+			assert.Equal(t, []string{"resize_cq"}, orderOf(f.reduced.Steps), kind)
+		}
+	}
+}
+
+func TestOnlyCallsIsRefusedOnADeviceWithNoRC(t *testing.T) {
+	o := &oracle{bug: healthy, onlyUD: true, noGuests: true}
+	h := huntDrawing(t, DrawCalls, o, newGenerator(1, limitsOn("efa", func(*results.Device) {})), 5)
+	assert.Equal(t, errCallsNeedRC.Error(), h.Stopped)
+	assert.Zero(t, h.Scenarios)
+}

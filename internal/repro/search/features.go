@@ -66,7 +66,8 @@ func trialOf(connect, list string) (scenarios.Case, error) {
 	return cases[0], nil
 }
 
-// lackingFeatures tries each feature once. One that does not work is left out, and is no finding.
+// lackingFeatures tries each feature once. One that does not work is left out. That is a finding only if the device did
+// more than refuse it.
 func (h *hunter) lackingFeatures(ctx context.Context) (lacks []feature, err error) {
 	route := h.generator.limits.route
 	for _, trial := range trials {
@@ -79,6 +80,9 @@ func (h *hunter) lackingFeatures(ctx context.Context) (lacks []feature, err erro
 			trial.feature == featureAtomics && !plan.Performs(route, scenarios.OpFetchAdd)
 		if !ruledOut {
 			t, err := h.run(ctx, c, h.Seed, nil)
+			if t.failed() && (t.result.Failure.Kind == scenarios.KindCrash || endangersNode(*t.result.Failure)) {
+				err = h.mend(ctx, h.followUp(ctx, t, err))
+			}
 			if err != nil {
 				return nil, err
 			}

@@ -68,6 +68,7 @@ func TestEveryPlantedBug(t *testing.T) {
 }
 
 func TestBugsThatNeedAnOrderOfCallsAreFoundWithFiveSeeds(t *testing.T) {
+	labtest.OnOneKernel(t)
 	b := bootLab(t, slot)
 	for _, bug := range []orderBug{halfFreed, resizeLoses} {
 		t.Run(bug.name, func(t *testing.T) {

@@ -34,9 +34,14 @@ func huntFor(t *testing.T, o *oracle, seed uint64, scenarios int) *hunter {
 }
 
 func huntWithin(t *testing.T, o *oracle, g *generator, scenarios int) *hunter {
+	return huntDrawing(t, DrawTraffic, o, g, scenarios)
+}
+
+func huntDrawing(t *testing.T, draw Draw, o *oracle, g *generator, scenarios int) *hunter {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	defer cancel(nil)
 	h := newHunter(o.experimenter(), g)
+	h.draw = draw
 	h.keep = func(*Reproducer) error { return nil }
 	h.recorder = func() engine.Recorder {
 		if h.Scenarios == scenarios {

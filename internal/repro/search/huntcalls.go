@@ -2,6 +2,7 @@ package search
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -23,6 +24,8 @@ const (
 	DrawCalls   Draw = "calls"
 )
 
+var errCallsNeedRC = errors.New("sequences of single calls need RC, which these devices lack; leave out --only calls")
+
 // callHunt is a hunt's part that draws sequences of single calls.
 type callHunt struct {
 	lacks []feature
@@ -36,6 +39,9 @@ type callHunt struct {
 func (h *hunter) readyCalls(ctx context.Context) (err error) {
 	limits := h.generator.limits
 	if plan.Plainest(limits.route) != scenarios.RC || !plan.Performs(limits.route, scenarios.OpRead) {
+		if h.draw == DrawCalls {
+			return errCallsNeedRC
+		}
 		h.LeftOut = []string{"single calls, which need RC"}
 		return nil
 	}

@@ -49,6 +49,8 @@ type oracle struct {
 	iWARP  bool
 	// counter, if set, names the error counter that a case moves.
 	counter func(scenarios.Case) string
+	// call, if set, says how a single call fails, or nil.
+	call func(*call) *results.Observation
 	// after is called after each case.
 	after func()
 
@@ -116,6 +118,13 @@ func (o *oracle) steps(record *results.CaseRecord, links map[string]*scenarios.C
 			for range max(step.Repeat.Times, 1) {
 				o.steps(record, links, path+".", step.Repeat.Steps)
 			}
+		case step.Calls != nil && o.call != nil:
+			plan.EachCall(&step, func(side scenarios.Side, c *call) {
+				if failure := o.call(c); failure != nil {
+					failure.Side, failure.Step = side, path
+					record.Seen = append(record.Seen, *failure)
+				}
+			})
 		case step.Traffic != nil:
 			for _, name := range step.Traffic.AllLinks() {
 				o.traffic(record, path, request{Connect: *links[name], Traffic: *step.Traffic, sharers: sharers(links, name)})

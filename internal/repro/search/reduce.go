@@ -72,15 +72,21 @@ func (s *shrinker) dropSteps() {
 // dropGroups drops as many groups of steps as it can. Each group lists positions in the best scenario as it is now.
 func (s *shrinker) dropGroups(groups [][]string) {
 	from := s.best
-	var dropped []string
-	dropEach(groups, func(groups [][]string) bool {
-		more := slices.Concat(dropped, slices.Concat(groups...))
-		if !s.adopt(without(from, more)) {
+	dropSome(s, groups, func(gone [][]string) steps { return without(from, slices.Concat(gone...)) })
+}
+
+// dropSome adopts the scenario without as many of the parts as it can, and says whether any went.
+func dropSome[Part any](s *shrinker, parts []Part, lacking func(gone []Part) steps) bool {
+	var dropped []Part
+	dropEach(parts, func(parts []Part) bool {
+		more := slices.Concat(dropped, parts)
+		if !s.adopt(lacking(more)) {
 			return false
 		}
 		dropped = more
 		return true
 	})
+	return len(dropped) > 0
 }
 
 // connections groups the positions of each connect and of the steps that use only its link, which go together.

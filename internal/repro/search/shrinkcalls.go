@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 
+	"verbstress/internal/calls"
 	"verbstress/internal/engine/plan"
 	"verbstress/scenarios"
 )
@@ -92,7 +93,7 @@ func unearnedPolls(all steps) (unearned int) {
 		switch c, times := at.in(all), max(at.in(all).Times, 1); c.Verb {
 		case "post_send", "bind_mw":
 			posted[at.side] += times
-			if c.Verb == "post_send" && slices.Contains([]string{"", "send", "send_imm", "send_inv", "write_imm"}, c.Op) {
+			if c.Verb == "post_send" && calls.TakesReceive(c.Op) {
 				unmatched -= times
 			}
 		case "post_recv", "post_srq_recv":
@@ -111,17 +112,7 @@ func unearnedPolls(all steps) (unearned int) {
 
 // dropCalls cuts the calls down one by one, and then the keys of those that are left.
 func (s *shrinker) dropCalls() {
-	from := s.best
-	var dropped []callAt
-	dropEach(callsIn(from), func(places []callAt) bool {
-		more := slices.Concat(dropped, places)
-		if !s.adopt(withoutCalls(from, more)) {
-			return false
-		}
-		dropped = more
-		return true
-	})
-	if len(dropped) == 0 {
+	if from := s.best; !dropSome(s, callsIn(from), func(gone []callAt) steps { return withoutCalls(from, gone) }) {
 		s.dropCallKeys()
 		s.adopt(joinCalls(s.best))
 	}
