@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"verbstress/internal/lab/model"
 	"verbstress/results"
 )
 
@@ -67,4 +68,30 @@ func TestTrafficPassesOverACompletionThatACallHasLeft(t *testing.T) {
 - calls: {a: [{post_send: {op: write, id: 0x3fffffffffffffff}}, {post_send: {op: write}}, sleep]}
 - traffic: {iters: 5}`)
 	assert.Equal(t, int64(5), got.Messages)
+}
+
+// The libraries of rxe and siw have no ibv_rereg_mr.
+func TestARegionIsRegisteredAnew(t *testing.T) {
+	t.Parallel()
+	for _, adapter := range []model.Adapter{model.MLX4, model.MLX5RoCE} {
+		passes(t, modelPair(t, adapter), `
+- connect: {}
+- calls: {b: [{reg_mr: {name: r, size: 64}}, {rereg_mr: {mr: r, size: 8K}}]}
+- calls: {a: [{fill: {pattern: 3}}, {post_send: {op: write, remote: r, remote_offset: 4K}}, poll_cq]}
+- calls:
+    b:
+      - check: {mr: r, offset: 4K, pattern: 3}
+      - alloc_pd: p
+      - reg_mr: {name: moved, access: [remote_read]}
+      - rereg_mr: {mr: moved, pd: p}
+      - dealloc_pd: {pd: p, allow: [EBUSY]}
+      - rereg_mr: {mr: moved, access: [local_write], allow: [EACCES]}
+      - rereg_mr: {mr: r, access: [remote_read]}
+- calls:
+    a:
+      - post_send: {op: read, remote: r}
+      - poll_cq
+      - post_send: {op: write, remote: r}
+      - poll_cq: {allow: [REM_ACCESS_ERR]}`)
+	}
 }

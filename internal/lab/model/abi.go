@@ -71,6 +71,11 @@ type regMRCommand struct {
 	PD, Access          uint32
 }
 
+type reregMRCommand struct {
+	Handle, Changes uint32
+	regMRCommand
+}
+
 type createAHCommand struct {
 	_                        uint64
 	PD, _                    uint32

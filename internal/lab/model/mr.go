@@ -15,6 +15,8 @@ type mr struct {
 	regMRCommand
 	domain *pd
 	key    uint32
+	// pinnedForWriting is what the kernel looks at before it lets a region gain the right to be written.
+	pinnedForWriting bool
 	// dmaBuf is the file in which the region lies from Start. It is nil for one in the program's memory.
 	dmaBuf *memory
 }
@@ -34,6 +36,49 @@ func regMR(c *call) error {
 	}
 	c.words(r.handle, r.key, r.key)
 	return nil
+}
+
+// reregMR gives the region a new key, which a driver may do at any change.
+func reregMR(c *call) error {
+	const (
+		changeTranslation = 1 << iota
+		changePD
+		changeAccess
+	)
+	command := decode[reregMRCommand](c.in)
+	old, found := find[*mr](c, command.Handle)
+	if !found || command.Changes == 0 || old.dmaBuf != nil {
+		return unix.EINVAL
+	}
+	r := &mr{regMRCommand: old.regMRCommand}
+	if command.Changes&changeTranslation != 0 {
+		r.Start, r.Length, r.IOVA = command.Start, command.Length, command.IOVA
+	}
+	if command.Changes&changePD != 0 {
+		r.PD = command.PD
+	}
+	if command.Changes&changeAccess != 0 {
+		r.Access = command.Access
+	}
+	if command.Changes&changeTranslation == 0 {
+		if r.pinnedForWriting = old.pinnedForWriting; r.writes() && !r.pinnedForWriting {
+			return unix.EACCES
+		}
+	}
+	r.pages = pagesOf(r.Start, r.Length)
+	if err := c.addRegion(r, &c.memory); err != nil {
+		return err
+	}
+	c.remove(old)
+	delete(c.objects, r.handle)
+	r.handle, c.objects[old.handle] = old.handle, r
+	c.words(r.key, r.key)
+	return nil
+}
+
+func (r *mr) writes() bool {
+	const stores = ibv.AccessLocalWrite | ibv.AccessRemoteWrite | ibv.AccessRemoteAtomic | ibv.AccessBindWindow
+	return ibv.Access(r.Access)&stores != 0
 }
 
 // regDMABufMR takes any file that can be read and written at an offset for a dma-buf.
@@ -88,7 +133,7 @@ func (c *call) addRegion(r *mr, in *memory) error {
 	case !in.read(r.Start, probe[:]), !in.read(r.Start+r.Length-1, probe[:]):
 		return unix.EFAULT
 	}
-	r.domain = domain
+	r.domain, r.pinnedForWriting = domain, r.pinnedForWriting || r.writes()
 	if err := c.add(r, kindMR, c.device.limits.MaxMR, &domain.resource); err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ const (
 // commands has the numbers of enum ib_uverbs_write_cmds.
 var commands = map[uint32]func(*call) error{
 	0: getContext, 1: queryDevice, 3: allocPD, 4: destroy[*pd], 5: createAH, 8: destroy[*ah],
-	9: regMR, 13: destroy[*mr],
+	9: regMR, 11: reregMR, 13: destroy[*mr],
 	17: createChannel, 18: createCQ, 19: resizeCQ, 20: destroy[*cq],
 	24: createQP, 25: queryQP, 26: modifyQP, 27: destroy[*qp],
 	32: createSRQ, 33: modifySRQ, 34: querySRQ, 35: destroy[*srq],

@@ -29,6 +29,10 @@ func newRegion(bytes int64, rights []string) region {
 
 func (r region) has(right string) bool { return slices.Contains(r.rights, right) }
 
+func (r region) writable() bool {
+	return slices.ContainsFunc(everyRight, func(right string) bool { return right != "remote_read" && r.has(right) })
+}
+
 func (r region) writableOnlyFromAfar() bool {
 	return (r.has("remote_write") || r.has("remote_atomic")) && !r.has("local_write")
 }
@@ -133,7 +137,9 @@ func (m *model) reregister() {
 		m.giveUp() // The region's keys may change.
 	}
 	m.keysMade++
-	switch sure := m.must("a region can be registered anew", m.handles(mr, pd) && !held); {
+	// Linux has pinned the pages of a region that nobody may write for reading only, and does not pin them again.
+	gainsWrites := changed.writable() && !mr.writable()
+	switch sure := m.must("a region can be registered anew", m.handles(mr, pd) && !held && !gainsWrites); {
 	case !sure:
 		mr.presence, mr.needs = perhaps, append(mr.needs, pd)
 	case pd != nil:

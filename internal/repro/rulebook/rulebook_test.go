@@ -52,6 +52,8 @@ func TestWhatTheLastCallMayGive(t *testing.T) {
 		"a: [post_send: {op: write, mr: link, rkey_offset: 1}, modify_qp: {state: rts}, poll_cq]": anything,
 		"a: [modify_qp: {state: reset}, modify_qp: {state: init}, modify_qp: {state: err}, post_send]": "post_send: " +
 			"{allow: [any]}",
+		"a: [reg_mr: {name: r, access: [remote_read]}, rereg_mr: {mr: r, access: [local_write]}]": "rereg_mr: " +
+			"{mr: r, access: [local_write], allow: [any]}",
 		"a: [post_send, poll_cq]":                                       anything,
 		"a: [post_send: {op: write}]; b: [dereg_mr]; a: [poll_cq]":      anything,
 		"a: [post_send: {op: write}], b: [sleep]; a: [poll_cq]":         anything,
