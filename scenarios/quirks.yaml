@@ -1,6 +1,7 @@
 # Where a provider or kernel departs from what a scenario expects. A step opts in with expect: {quirk: NAME}.
 # A row with instead_of applies by itself. The provider "iwarp" stands for any device that speaks it, and "other"
-# for any that has no row of that name. The rows for iWARP were measured on siw.
+# for any that has no row of that name. The rows for iWARP were measured on siw. Those for bnxt_re and irdma
+# were read in their source.
 - name: remote-access
   provider: rxe
   before: "7.3"
@@ -111,6 +112,27 @@
   provider: siw
   reason: siw checks neither a QP's access flags nor its read depth.
   skip: true
+- name: qp-rights
+  provider: rxe
+  reason: rxe raises no async event at a responder that refuses a request.
+  expect: {a: IBV_WC_REM_INV_REQ_ERR, b: none}
+- name: qp-rights
+  provider: siw
+  reason: siw does not check a QP's access flags.
+  skip: true
+- name: qp-rights
+  provider: bnxt_re
+  reason: bnxt_re gives every QP the rights to be read and written, whatever the program asks for.
+  skip: true
+- name: qp-rights
+  provider: irdma
+  reason: irdma never takes a right away from a QP that once had it.
+  skip: true
+- name: post-in-error
+  provider: bnxt_re
+  instead_of: IBV_WC_WR_FLUSH_ERR
+  reason: Up to rdma-core 46, bnxt_re refuses a request that is posted to a QP in the error state.
+  expect: {a: [IBV_WC_WR_FLUSH_ERR, {kind: call, errno: EINVAL}]}
 - name: send-queue-overflow
   provider: siw
   reason: libsiw returns success for a list that does not fit the send queue, and drops the rest of it.

@@ -3,6 +3,7 @@
 package engine_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -73,5 +74,26 @@ func TestSingleCallsOnRxe(t *testing.T) {
 	} {
 		got := judged(t, p, written(t, steps))
 		assert.Equal(t, results.VerdictPass, got.Verdict, "%s\n%s", name, why(got))
+	}
+}
+
+func TestAtomicWriteAndFlushOnRxe(t *testing.T) {
+	p := guestPair(t)
+	atomicWrite := judged(t, p, written(t, `
+- connect: {}
+- calls: {b: [{fill: {pattern: 3}}]}
+- calls: {a: [{post_send: {op: atomic_write, value: 0}}, poll_cq]}
+- calls: {b: [{check: {size: 8, pattern: 0}}, {check: {offset: 8, size: 8, pattern: 3, skip: 8}}]}`))
+	if strings.HasPrefix(shared.Kernel(), "6.1.") { // rxe has both since Linux 6.2.
+		assert.Equal(t, "IBV_WC_LOC_QP_OP_ERR", atomicWrite.Headline(), why(atomicWrite))
+		return
+	}
+	assert.Equal(t, results.VerdictPass, atomicWrite.Verdict, why(atomicWrite))
+
+	flush := judged(t, p, written(t, "- connect: {}\n- calls: {a: [{post_send: {op: flush}}, poll_cq]}"))
+	if flush.Verdict == results.VerdictSkipped { // It needs rdma-core 45.
+		assert.Contains(t, flush.Reason, "ibv_create_qp_ex")
+	} else {
+		assert.Equal(t, results.VerdictPass, flush.Verdict, why(flush))
 	}
 }

@@ -40,6 +40,19 @@ type Provider struct {
 	// one and then doubles it, and a driver that has not been measured is assumed to do the same.
 	ExactTimeouts bool
 
+	// The next five are where a healthy driver departs from the rules by which a hunt judges single calls.
+
+	// OwnStatuses is set where a request that must fail may do so with another status than the specification's.
+	OwnStatuses bool
+	// KeepsQPRights is set where a QP cannot lose the right to be read or written.
+	KeepsQPRights bool
+	// MayNotFlushPosts is set where a request that is posted in the error state may be refused, or never complete.
+	MayNotFlushPosts bool
+	// RefusesSameCQSize is set where ibv_resize_cq fails if the CQ already has the size that it would get.
+	RefusesSameCQSize bool
+	// LaxBinds is set where a bind is not checked against the rights and the bounds of its region.
+	LaxBinds bool
+
 	// VagueLocalErrors is set where IBV_WC_LOC_QP_OP_ERR also stands for a receive that is too small, and for a
 	// packet that could not be routed.
 	VagueLocalErrors bool
@@ -72,11 +85,17 @@ var table = []Provider{
 	{Name: SIW, Software: true, LacksWR: true, WaitingReadsBlock: true, CannotFenceReads: true, qpStateSince: []int{6, 8}},
 	{Name: "mlx4", drivers: []string{"mlx4_core"}, LacksWR: true, XRCBit: 1 << 23, LivePSNs: true},
 	{
-		Name: "mlx5", drivers: []string{"mlx5_core", "mlx5_core.sf"}, LivePSNs: true,
+		Name: "mlx5", drivers: []string{"mlx5_core", "mlx5_core.sf"}, LivePSNs: true, LaxBinds: true,
 		LogVariable: "MLX5_DEBUG_FILE", CopyVariable: "MLX5_SCATTER_TO_CQE",
 	},
-	{Name: "bnxt_re", drivers: []string{"bnxt_en"}, lacks: []ibv.QPType{ibv.UC}},
-	{Name: "irdma", drivers: []string{"ice", "i40e", "idpf"}, lacks: []ibv.QPType{ibv.UC}, LacksWR: true},
+	{
+		Name: "bnxt_re", drivers: []string{"bnxt_en"}, lacks: []ibv.QPType{ibv.UC},
+		OwnStatuses: true, KeepsQPRights: true, MayNotFlushPosts: true, RefusesSameCQSize: true,
+	},
+	{
+		Name: "irdma", drivers: []string{"ice", "i40e", "idpf"}, lacks: []ibv.QPType{ibv.UC}, LacksWR: true,
+		OwnStatuses: true, KeepsQPRights: true, MayNotFlushPosts: true,
+	},
 	{Name: "efa", lacks: []ibv.QPType{ibv.RC, ibv.UC}, SignalsAll: true, LacksSolicited: true, AddressesByGID: true},
 }
 

@@ -28,6 +28,8 @@ type completion struct {
 	sender, receiver *object
 	// of is the request that has then ended, with all before it.
 	of *request
+	// fillsAtPoll is the memory of a message so short that the library may put it there only in the poll.
+	fillsAtPoll span
 	// then is what else is sure once it has come.
 	then func()
 }
@@ -40,8 +42,13 @@ func (m *model) complete(cq *object, c completion) {
 		m.giveUp()
 		return
 	}
-	cq.due = append(cq.due, c)
-	cq.armed, cq.eventDue = false, cq.eventDue || cq.armed && !slices.Contains(c.allowed, calls.Stall)
+	isFlush, driver := slices.Equal(c.allowed, flushed), m.providerOf(cq)
+	if len(c.allowed) > 0 && !isFlush && (m.Providers.A.OwnStatuses || m.Providers.B.OwnStatuses) {
+		c.allowed = append(slices.Clip(c.allowed), calls.AnyError)
+	}
+	// A library that makes up flushes in the poll has nothing to raise an event for.
+	wakes := !slices.Contains(c.allowed, calls.Stall) && (!isFlush || !driver.MayNotFlushPosts)
+	cq.due, cq.armed, cq.eventDue = append(cq.due, c), false, cq.eventDue || cq.armed && wakes
 }
 
 func (m *model) succeed(r *request) {
@@ -167,7 +174,7 @@ func (m *model) awaitCQEvent() {
 	if m.calm && cq.eventDue && !held && !slices.Contains(m.Waived, rule) {
 		m.call.Because = rule
 	} else {
-		m.call.Allow, m.call.Wait, cq.armed = []string{calls.Any}, new(unsureWait), false
+		m.call.Allow, m.call.Wait = []string{calls.Any}, new(unsureWait)
 	}
-	cq.eventDue = false
+	cq.armed, cq.eventDue = false, false // ConnectX ignores an arming that came before its last event was taken.
 }

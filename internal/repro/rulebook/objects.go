@@ -197,7 +197,10 @@ func (m *model) destroy(kind calls.Kind) {
 
 func (m *model) resizeCQ() {
 	m.invalid = m.invalid || valueOr(m.call.Entries, calls.LinkQueue) < calls.LinkQueue
-	m.must("a CQ can be resized to hold what is in it", m.handles(m.use(calls.CQ, m.call.CQ)))
+	cq := m.use(calls.CQ, m.call.CQ)
+	if m.must("a CQ can be resized to hold what is in it", m.handles(cq)) && m.providerOf(cq).RefusesSameCQSize {
+		m.call.Allow = []string{calls.Any} // The CQ works on either way.
+	}
 }
 
 func (m *model) modifySRQ() {

@@ -65,7 +65,7 @@ func (m *model) post() {
 	case plain && qp.state == "err" && qp.wasReady && !c.Unsignalled &&
 		r.op != "bind_mw" && r.op != "local_inv" && m.isSound(r):
 		const rule = "a request that is posted in the error state is flushed"
-		if m.must(rule, true) {
+		if m.must(rule, !m.providerOf(qp).MayNotFlushPosts) {
 			m.complete(qp.sendCQ, completion{rule: rule, allowed: flushed, sender: qp})
 		}
 	case plain && (qp.state == "rts" || qp.state == "sqd" && !qp.draining) && m.connects(qp):
@@ -159,6 +159,8 @@ func (m *model) access(at span, through *object, right string) verdict {
 
 func (m *model) localAccess(r *request) verdict {
 	switch {
+	case r.op == "read" && (m.onAdapter() && r.local.bytes == 0 || m.IWARP && !r.local.of.has("remote_write")):
+		return unsure // On iWARP, a read's answer may need the right that a write would.
 	case m.call.Inline || valueOr(m.call.SGEs, 1) == 0:
 		return granted
 	case r.local.bytes == 0:
@@ -192,7 +194,11 @@ func (m *model) perform(r *request) {
 	local, remote := m.localAccess(r), granted
 	if right := rightFor[r.op]; right != "" {
 		remote = m.access(r.target, r.qp.peer, right)
-		if remote == granted && (valueOr(c.RKeyOffset, 0) != 0 || !slices.Contains(r.qp.peer.grants, right)) {
+		switch withheld := !slices.Contains(r.qp.peer.grants, right); {
+		case remote != granted:
+		case withheld && m.providerOf(r.qp.peer).KeepsQPRights, r.isAtomic() && r.target.of.kind == calls.MW && m.onAdapter():
+			remote = unsure
+		case withheld || valueOr(c.RKeyOffset, 0) != 0:
 			remote = denied
 		}
 		if valueOr(c.RKeyOffset, 0) != 0 && r.target.of.kind == calls.MW && r.target.of.memory == nil ||
@@ -235,6 +241,14 @@ func (m *model) transfer(r *request) {
 			}
 		}
 	}
+	for _, o := range m.all {
+		for _, unpolled := range o.due {
+			if late := unpolled.fillsAtPoll; late.overlaps(from) || late.overlaps(to) {
+				content.known = false
+				late.forget()
+			}
+		}
+	}
 	if content.known = content.known && !r.isAtomic() && !from.overlaps(to); r.isAtomic() {
 		from.forget()
 	}
@@ -261,7 +275,7 @@ func (m *model) deliver(r *request) {
 	if r.op != "write_imm" {
 		usable := m.access(into, cmp.Or(peer.srq, peer), "local_write")
 		switch {
-		case usable == unsure || r.op == "send_inv" && usable == denied ||
+		case usable == unsure || r.op == "send_inv" && (usable == denied || m.onAdapter()) ||
 			usable == denied && r.local.bytes <= longestInCQE ||
 			usable == denied && r.local.bytes > into.bytes:
 			m.anything()
@@ -278,7 +292,9 @@ func (m *model) deliver(r *request) {
 			return
 		}
 		into.bytes, arrival.bytes = r.local.bytes, new(r.local.bytes)
-		r.target = into
+		if r.target = into; into.bytes <= longestInCQE {
+			arrival.fillsAtPoll = into
+		}
 	}
 	m.transfer(r)
 	m.complete(peer.receiveCQ, arrival)
@@ -305,15 +321,17 @@ func (m *model) bind(r *request) {
 		memory: mr.memory, start: r.local.from(), bytes: r.local.bytes, rights: rights, windowType: window.windowType,
 	}
 	const rule = "a bind fails unless "
+	lacksRights := !mr.has("mw_bind") || bound.writableOnlyFromAfar() && !mr.has("local_write")
 	switch {
 	case !m.handles(window, mr) || (window.windowType == 1) != (c.Verb == "bind_mw") || c.RKeyOffset != nil ||
-		r.local.bytes == 0 || mr.own && !r.local.fits() || window.pd != mr.pd:
+		r.local.bytes == 0 || mr.own && !r.local.fits() || window.pd != mr.pd ||
+		m.providerOf(window).LaxBinds && (lacksRights || !r.local.fits() || window.pd != r.qp.pd):
 		m.anything()
 	case window.boundBy != nil:
 		m.refuse(r, rule+"a window of type 2 is free", calls.AnyError)
 	case window.pd != r.qp.pd:
 		m.refuse(r, rule+"the QP is in the window's PD", calls.AnyError)
-	case !mr.has("mw_bind") || bound.writableOnlyFromAfar() && !mr.has("local_write"):
+	case lacksRights:
 		m.refuse(r, rule+"the region has the rights for it", calls.AnyError)
 	case !r.local.fits():
 		m.refuse(r, rule+"the window lies within the region", calls.AnyError)
@@ -343,7 +361,7 @@ func (m *model) receive() {
 	const flushRule = "a receive that is posted in the error state is flushed"
 	rule := "a valid receive is accepted"
 	if owner.state == "err" {
-		rule = flushRule
+		rule, sure = flushRule, sure && !m.providerOf(owner).MayNotFlushPosts
 	}
 	if !m.must(rule, sure) {
 		owner.state = ""

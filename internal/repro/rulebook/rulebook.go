@@ -9,6 +9,7 @@ import (
 
 	"verbstress/internal/calls"
 	"verbstress/internal/engine/plan"
+	"verbstress/internal/provider"
 	"verbstress/results"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -16,7 +17,8 @@ import (
 
 // Book holds what the rules depend on.
 type Book struct {
-	IWARP bool
+	IWARP     bool
+	Providers results.Pair[provider.Provider]
 	// Waived lists rules that are not to be judged.
 	Waived []string
 }
@@ -190,6 +192,11 @@ func (m *model) giveUp() {
 		}
 	}
 }
+
+func (m *model) providerOf(o *object) provider.Provider { return m.Providers.Get(o.side) }
+
+// onAdapter is for an outcome that firmware decides, and that some adapter is reported to get wrong.
+func (m *model) onAdapter() bool { return !m.Providers.A.Software || !m.Providers.B.Software }
 
 // keepOffTraffic makes a call invalid that would take the completions of traffic beside it, or change its memory.
 func (m *model) keepOffTraffic(objects ...*object) {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"verbstress/internal/provider"
 	"verbstress/internal/testkit/leaktest"
 	"verbstress/scenarios"
 )
@@ -25,12 +26,13 @@ func stepsOf(t *testing.T, text string) []scenarios.Step {
 	return cases[0].Steps
 }
 
+const (
+	bound    = "b: [alloc_mw: w, post_send: {op: bind_mw, mw: w}, poll_cq]; "
+	anything = "poll_cq: {count: 8, wait: 5ms, allow: [any, stall]}"
+)
+
 func TestWhatTheLastCallMayGive(t *testing.T) {
-	const (
-		bound    = "b: [alloc_mw: w, post_send: {op: bind_mw, mw: w}, poll_cq]; "
-		anything = "poll_cq: {count: 8, wait: 5ms, allow: [any, stall]}"
-		denied   = "poll_cq: {allow: [IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR]}"
-	)
+	const denied = "poll_cq: {allow: [IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR]}"
 	for text, want := range map[string]string{
 		"a: [dealloc_pd]":                       "dealloc_pd: {allow: [error]}",
 		"a: [destroy_qp, dereg_mr, dealloc_pd]": "dealloc_pd: {}",
@@ -54,19 +56,61 @@ func TestWhatTheLastCallMayGive(t *testing.T) {
 			"{allow: [any]}",
 		"a: [reg_mr: {name: r, access: [remote_read]}, rereg_mr: {mr: r, access: [local_write]}]": "rereg_mr: " +
 			"{mr: r, access: [local_write], allow: [any]}",
+		"a: [req_notify_cq, post_send: {op: write}, poll_cq, req_notify_cq, get_cq_event, post_send: {op: write}, " +
+			"get_cq_event]": "get_cq_event: {wait: 5ms, allow: [any]}",
+		"b: [post_recv]; a: [fill, post_send: {size: 1}, poll_cq, post_send: {op: read, size: 1}, poll_cq]; " +
+			"b: [poll_cq]; a: [sleep, check: {size: 1}]": "sleep: {}",
 		"a: [post_send, poll_cq]":                                       anything,
 		"a: [post_send: {op: write}]; b: [dereg_mr]; a: [poll_cq]":      anything,
 		"a: [post_send: {op: write}], b: [sleep]; a: [poll_cq]":         anything,
 		"a: [post_send: {op: write}]; b: [check]":                       "post_send: {op: write}",
 		"a: [post_send: {op: write}, modify_qp: {state: err}, poll_cq]": anything,
 	} {
-		judged, valid := Book{}.Judge(stepsOf(t, text))
-		require.True(t, valid, text)
-		step := judged[len(judged)-1].Calls
-		list := step.For(step.Sides()[0])
-		last := list[len(list)-1]
-		last.Because = ""
-		assert.Equal(t, want, last.String(), text)
+		assert.Equal(t, want, lastCall(t, bookOf(provider.RXE), text), text)
+	}
+}
+
+func bookOf(driver string) (b Book) {
+	b.IWARP, b.Providers.A, b.Providers.B = driver == provider.SIW, provider.Of(driver), provider.Of(driver)
+	return b
+}
+
+// lastCall is the last call that is kept, as it is judged, without its rule.
+func lastCall(t *testing.T, b Book, text string) string {
+	t.Helper()
+	judged, valid := b.Judge(stepsOf(t, text))
+	require.True(t, valid, text)
+	step := judged[len(judged)-1].Calls
+	list := step.For(step.Sides()[0])
+	last := list[len(list)-1]
+	last.Because = ""
+	return last.String()
+}
+
+func TestWhereAHealthyDriverDepartsFromTheRules(t *testing.T) {
+	const (
+		bind     = "alloc_mw: w, post_send: {op: bind_mw, mw: w, mr: r}, poll_cq]"
+		inError  = "a: [modify_qp: {state: err}, "
+		anyEvent = "get_cq_event: {wait: 5ms, allow: [any]}"
+	)
+	for _, c := range []struct{ driver, text, want string }{
+		{"mlx5", "a: [reg_mr: {name: r, access: [local_write]}, " + bind, anything},
+		{"mlx5", "a: [reg_mr: {name: r, size: 64}, " + bind, anything},
+		{"mlx5", bound + "b: [post_recv]; a: [post_send: {op: send_inv, remote: w}, poll_cq]", anything},
+		{"mlx4", "a: [post_send: {op: read, sges: 0}, poll_cq]", anything},
+		{"bnxt_re", "b: [modify_qp: {state: rts, access: [none]}]; a: [post_send: {op: write}, poll_cq]", anything},
+		{"bnxt_re", inError + "post_send, poll_cq]", anything},
+		{"irdma", inError + "post_recv, poll_cq]", anything},
+		{"bnxt_re", "a: [post_recv, req_notify_cq, modify_qp: {state: err}, get_cq_event]", anyEvent},
+		{"bnxt_re", "a: [resize_cq: {entries: 64}]", "resize_cq: {entries: 64, allow: [any]}"},
+		{
+			"irdma", "b: [post_recv]; a: [post_send: {size: 65}]; b: [poll_cq]",
+			"poll_cq: {allow: [IBV_WC_LOC_LEN_ERR, error]}",
+		},
+		{"siw", "a: [reg_mr: {name: r, access: [local_write]}, post_send: {op: read, mr: r}, poll_cq]", anything},
+	} {
+		assert.Equal(t, c.want, lastCall(t, bookOf(c.driver), c.text), c.text)
+		assert.NotEqual(t, c.want, lastCall(t, bookOf(provider.RXE), c.text), c.text)
 	}
 }
 

@@ -70,7 +70,8 @@ func (m *model) modifyQP() {
 			return
 		}
 	case c.MinRNRTimer != nil && (qp.transport != scenarios.RC || to != "rts") ||
-		c.Access != nil && (qp.transport == scenarios.UD || to == "sqd") || c.NotifyDrained && to != "sqd":
+		c.Access != nil && (qp.transport == scenarios.UD || qp.transport == scenarios.UC && m.onAdapter() || to == "sqd") ||
+		c.NotifyDrained && to != "sqd":
 		m.anything()
 	case m.must("a QP can move from "+from+" to "+to, sure):
 		m.arrive(qp, to, peer)

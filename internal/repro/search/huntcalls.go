@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"verbstress/internal/engine/plan"
-	"verbstress/internal/repro/rulebook"
 	"verbstress/results"
 	"verbstress/scenarios"
 )
@@ -45,7 +44,7 @@ func (h *hunter) readyCalls(ctx context.Context) (err error) {
 		h.LeftOut = []string{"single calls, which need RC"}
 		return nil
 	}
-	h.book = rulebook.Book{IWARP: limits.iWARP()}
+	h.book.IWARP, h.book.Providers.A, h.book.Providers.B = limits.iWARP(), limits.route.A.Provider(), limits.route.B.Provider()
 	h.calls = &callHunt{}
 	for _, known := range limits.knownSequences() {
 		h.Avoided = append(h.Avoided, known.Name)

@@ -2,7 +2,6 @@ package search
 
 import (
 	"cmp"
-	"slices"
 
 	"verbstress/internal/calls"
 	"verbstress/results"
@@ -323,7 +322,7 @@ func (q *sequence) transfer() {
 	if c.Remote == nameOf(calls.MW, far, 1) || c.Remote == nameOf(calls.MW, far, 2) {
 		there.MR = q.some(calls.MR, far, 50)
 	}
-	takesReceive := slices.Contains([]string{"send", "send_imm", "write_imm"}, c.Op)
+	takesReceive := calls.TakesReceive(c.Op)
 	if takesReceive && q.chance(90) {
 		receive := q.receiveOn(far, peer)
 		if q.add(far, receive); c.Op != "write_imm" {

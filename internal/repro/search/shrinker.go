@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"verbstress/internal/provider"
 	"verbstress/results"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -83,7 +84,9 @@ func newShrinker(ctx context.Context, r *experimenter, original trial) *shrinker
 		sides: original.record.Scenario.Sides, start: start, best: start,
 		tallies: map[string]*tally{}, tries: 1, runsBefore: r.runs, told: time.Now(),
 	}
-	s.book.IWARP = original.record.Endpoints.A.GIDType == ibv.GIDIWARP
+	ends := original.record.Endpoints
+	s.book.IWARP = ends.A.GIDType == ibv.GIDIWARP
+	s.book.Providers.A, s.book.Providers.B = provider.Of(ends.A.Driver), provider.Of(ends.B.Driver)
 	s.byBook = len(callsIn(start)) > 0 && s.followsBook(start)
 	s.start = s.rejudged(start)
 	s.best = s.start
