@@ -37,7 +37,7 @@ demo: deps-lab build ## run the demo suite between two guests, and get poll erro
 test: deps-test build ## run the unit, device and lab tests; KERNEL=6.1 picks the guests' kernel
 	scripts/test unit device lab
 
-test-full: deps-full build ## the same with the long matrices, on Linux 6.12, 6.1 and the newest series
+test-full: deps-full build ## the same with the long matrices on Linux 6.12, and what depends on the driver on 6.1 and the newest series
 	$(FULL) KERNEL="$(or $(KERNEL),6.12)" scripts/test unit device lab
 ifndef KERNEL
 	$(FULL) KERNEL=6.1 ADAPTERS='rxe siw' scripts/test device lab

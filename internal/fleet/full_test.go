@@ -61,7 +61,6 @@ func requireNoAgents(t *testing.T, nodes []*lab.Node) {
 
 // TestLaunchers runs fleets from node1 through a real sshd and a real Slurm. With -artifacts, go test keeps the runs.
 func TestLaunchers(t *testing.T) {
-	labtest.OnOneKernel(t)
 	out := t.ArtifactDir()
 	keys := t.TempDir()
 	l := bootLab(t, lab.Config{Nodes: 4, Writable: []string{out, keys}})

@@ -77,7 +77,17 @@ func configure(nic wire.NIC, links []netlink.Link) error {
 	if err != nil || nic.RDMA == "" {
 		return err
 	}
-	return netlink.RdmaLinkAdd(nic.RDMA, nic.Driver, nic.Name)
+	return errors.Join(avoidDrainDeadlock(nic.Name), netlink.RdmaLinkAdd(nic.RDMA, nic.Driver, nic.Name))
+}
+
+// avoidDrainDeadlock has a thread receive the interface's frames. From Linux 7 on, freeing a frame of virtio_net can run
+// the receive softirq, and rxe frees frames under a lock which that softirq takes. See rxe-drain-deadlock.
+func avoidDrainDeadlock(name string) error {
+	var major int
+	if _, err := fmt.Sscanf(read("/proc/sys/kernel/osrelease"), "%d.", &major); err != nil || major < 7 {
+		return err
+	}
+	return os.WriteFile("/sys/class/net/"+name+"/threaded", []byte("1"), 0)
 }
 
 // ready tells whether the interface carries frames, and its RDMA port is active, on RoCE with the IPv4 GID.

@@ -18,7 +18,6 @@ import (
 
 // The quirk table skips this scenario on 6.1, so the test also shows that a bisection goes by what it sees.
 func TestTheKernelThatLostTheStatusIsFound(t *testing.T) {
-	labtest.OnOneKernel(t)
 	binary, err := labtest.Binary()
 	require.NoError(t, err)
 	t.Cleanup(labtest.Cleanup)

@@ -44,12 +44,10 @@ func TestEveryPlantedBug(t *testing.T) {
 		},
 	} {
 		t.Run(bug.name, func(t *testing.T) {
-			labtest.OnOneKernel(t)
 			b.findAndShrink(t, bug)
 		})
 	}
 	t.Run("SLOW", func(t *testing.T) {
-		labtest.OnOneKernel(t)
 		b.plant(t, "SLOW")
 		hunted := b.hunt(t, 100)
 		require.Len(t, hunted.Findings, 1)
@@ -68,7 +66,6 @@ func TestEveryPlantedBug(t *testing.T) {
 }
 
 func TestBugsThatNeedAnOrderOfCallsAreFoundWithFiveSeeds(t *testing.T) {
-	labtest.OnOneKernel(t)
 	b := bootLab(t, slot)
 	for _, bug := range []orderBug{halfFreed, resizeLoses} {
 		t.Run(bug.name, func(t *testing.T) {

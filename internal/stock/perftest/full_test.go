@@ -7,12 +7,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-
-	"verbstress/internal/lab/labtest"
 )
 
 func TestEveryProgramBesidePerftest(t *testing.T) {
-	labtest.OnOneKernel(t)
 	slowWire(t)
 	compare(t, "ib_write_bw -s 4K -t 16 -l 16 -n 64", stream(4096, 64, 16, mebibyte))
 	compare(t, "ib_send_bw -s 1K -t 8 -Q 1 -n 32 --report_gbits", stream(1024, 32, 8, gigabit))
@@ -25,7 +22,6 @@ func TestEveryProgramBesidePerftest(t *testing.T) {
 }
 
 func TestTimedRunsBesidePerftest(t *testing.T) {
-	labtest.OnOneKernel(t)
 	const measured = 4 * time.Second
 	slowWire(t)
 	compare(t, "ib_write_bw -s 1K -t 4 -Q 1 -D 8 --report_gbits", func(t *testing.T, row []float64) {
