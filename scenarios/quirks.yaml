@@ -168,6 +168,11 @@
   reason: This is a defect of rxe.
   skip: true
 - name: only-rxe
+  provider: rxe
+  before: "6.13"
+  reason: rxe in Linux 6.12 and earlier does not have this defect.
+  skip: true
+- name: only-rxe
   provider: other
   reason: This is a defect of rxe.
   skip: true

@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"slices"
 	"testing"
 
 	"verbstress/verbs/ibv"
@@ -109,4 +110,13 @@ func TestARowStandsInForAnOutcomeOnEitherSide(t *testing.T) {
 	named := Expect{A: retryExceeded, Quirk: "brief-loss"}.QuirksOn(iWARP, "6.12")
 	require.Len(t, named, 1)
 	assert.True(t, named[0].Skip, "a row that is named comes first")
+}
+
+// Without a row of its own, even the driver that has a defect would count as another.
+func TestEveryRowForOtherDriversHasOneForADriver(t *testing.T) {
+	for _, other := range quirkTable() {
+		assert.True(t, slices.ContainsFunc(quirkTable(), func(row Quirk) bool {
+			return row.Name == other.Name && row.Provider != otherProvider
+		}), other.Name)
+	}
 }

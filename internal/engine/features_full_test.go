@@ -20,6 +20,7 @@ const pinnedMemory = `cat /proc/[0-9]*/status 2>/dev/null | awk '/^VmPin/ { kB +
 
 // rxe has no on-demand paging in Linux 6.12.
 func TestOnDemandPagingOnRxe(t *testing.T) {
+	labtest.OnOneKernel(t)
 	binary, err := labtest.Binary()
 	require.NoError(t, err)
 	at, err := site.Open(t.Context(), site.Where{Lab: &lab.Config{Kernel: "latest", Binary: binary}})
@@ -32,11 +33,7 @@ func TestOnDemandPagingOnRxe(t *testing.T) {
 - repeat:
     each: {op: [send, send_inv, write, write_imm, read, fetch_add]}
     steps: [traffic: {op: $op, size: 9000, iters: 5, verify: false}]`)
-	misplaced := judged(t, p, written(t, `
-- connect: {mtu: 1024, b: {memory: odp}}
-- traffic: {op: write, size: 2048, iters: 1}
-  expect: {b: corruption}`))
-	assert.Equal(t, results.VerdictReproduced, misplaced.Verdict, why(misplaced))
+	assert.Len(t, asExpected(t, p, "^$", builtin(t, "rxe-odp-page-offset")), 1)
 
 	// The kernel counts no page of such a region as pinned.
 	for memory, pinned := range map[string]bool{"odp": false, "host": true} {

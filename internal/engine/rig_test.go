@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"verbstress/internal/engine"
+	"verbstress/internal/engine/plan"
 	"verbstress/internal/engine/site"
 	"verbstress/internal/lab"
 	"verbstress/internal/lab/labtest"
@@ -96,7 +97,10 @@ func compile(t *testing.T, source string) string {
 }
 
 func expectsFailure(c scenarios.Case) (expects bool) {
-	scenarios.Walk(c.Steps, func(step *scenarios.Step) { expects = expects || step.Expect != nil })
+	scenarios.Walk(c.Steps, func(step *scenarios.Step) {
+		expects = expects || step.Expect != nil
+		plan.EachCall(step, func(_ scenarios.Side, c *scenarios.Call) { expects = expects || len(c.Expect) > 0 })
+	})
 	return expects
 }
 

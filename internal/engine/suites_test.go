@@ -16,8 +16,8 @@ import (
 	"verbstress/scenarios"
 )
 
-// skipsOnRXE matches a skip by the quirk table, for want of an mlx4, or for want of more than the two shared guests.
-const skipsOnRXE = "rxe in Linux|such as --adapter mlx4|it has 4 sides"
+// skipsOnRXE matches a skip by the quirk table, or for want of ODP, of an mlx4, or of more than the two shared guests.
+const skipsOnRXE = "rxe in Linux|on-demand paging|such as --adapter mlx4|it has 4 sides"
 
 // runSuites runs between the shared guests.
 func runSuites(t *testing.T, names ...string) map[string][]results.Case {

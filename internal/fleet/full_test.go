@@ -41,8 +41,19 @@ func startServices(t *testing.T, l *lab.Lab, keys string) {
 	require.False(t, t.Failed())
 }
 
+// awaitIdleSlurm puts a node down and resumes it, as an admin would, if it stays busy. After a freeze, Slurm waits
+// minutes before it asks again whether the node's job has ended.
 func awaitIdleSlurm(t *testing.T, head *lab.Node) {
-	labtest.Shell(t, head, `until [ "$(sinfo -h -o '%t %D')" = 'idle 4' ]; do sleep 1; done`)
+	labtest.Shell(t, head, `for second in $(seq 60); do
+			[ "$(sinfo -h -o '%t %D')" != 'idle 4' ] || exit 0
+			[ $second != 10 ] || for node in $(sinfo -hN -o '%N %t' | awk '$2 != "idle" { print $1 }'); do
+				scontrol update NodeName=$node State=down Reason=busy
+				scontrol update NodeName=$node State=resume
+				verbstress lab on $node -- sh -c 'kill -HUP "$(cat /run/slurmd.pid)"'
+			done
+			sleep 1
+		done
+		sinfo -N -o '%N %T %E'; squeue; exit 1`)
 }
 
 func requireNoAgents(t *testing.T, nodes []*lab.Node) {

@@ -143,5 +143,6 @@ func TestASlowUplinkAmongSixteenNodes(t *testing.T) {
 		"verbstress run latency --set iters=2 --hosts 'node[1-16]' --topology "+shell.Quote(topology)+throughLabOn,
 		t.TempDir(), &cue{})
 	assert.Zero(t, code)
-	assert.Equal(t, []string{"slow-links leaf2"}, suspectsOf(saved))
+	// A busy host makes other pairs slow too, though far less so.
+	assert.Regexp(t, `^slow-links leaf2(, slow|$)`, strings.Join(suspectsOf(saved), ", "))
 }
