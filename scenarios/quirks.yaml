@@ -7,6 +7,10 @@
   before: "7.3"
   reason: rxe raises no async event at a responder that refuses access.
   expect: {a: IBV_WC_REM_ACCESS_ERR, b: none}
+- name: region-gone
+  provider: rxe
+  reason: rxe raises no async event before Linux 7.3, and since then not always, when a region goes under a read.
+  expect: {a: IBV_WC_REM_ACCESS_ERR}
 - name: invalid-request
   provider: rxe
   reason: rxe raises no async event at a responder that refuses a request.

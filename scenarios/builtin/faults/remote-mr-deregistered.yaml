@@ -7,4 +7,4 @@ steps:
   - traffic: {op: read, pattern: stream, size: 16K, depth: 8}
     during:
       - fault: {kind: deregister-mr, side: b}
-    expect: {a: IBV_WC_REM_ACCESS_ERR, b: IBV_EVENT_QP_ACCESS_ERR, quirk: remote-access}
+    expect: {a: IBV_WC_REM_ACCESS_ERR, b: IBV_EVENT_QP_ACCESS_ERR, quirk: region-gone}
