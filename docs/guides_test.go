@@ -40,6 +40,7 @@ var labRemark = regexp.MustCompile(`<!-- lab: (\S+) (\d+) -->`)
 
 // TestWalkThroughs types every command on the walk-throughs. Pages that ask for the same lab share it, in turn.
 func TestWalkThroughs(t *testing.T) {
+	labtest.OnOneKernel(t)
 	t.Cleanup(labtest.Cleanup)
 	binary, err := labtest.Binary()
 	require.NoError(t, err)
@@ -61,7 +62,6 @@ func TestWalkThroughs(t *testing.T) {
 			t.Parallel()
 			guests := map[string]*lab.Node{}
 			if count, err := strconv.Atoi(nodes); err == nil {
-				labtest.Uses(t, adapter)
 				l, err := labtest.Start(lab.Config{Adapter: adapter, Nodes: count, Writable: []string{root}})
 				require.NoError(t, err)
 				t.Cleanup(func() { assert.NoError(t, l.Close()) })

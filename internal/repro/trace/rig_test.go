@@ -74,6 +74,7 @@ var starting sync.Mutex
 
 func on(t *testing.T, adapter string) rig {
 	t.Helper()
+	labtest.Uses(t, adapter)
 	starting.Lock()
 	defer starting.Unlock()
 	if labs[adapter] == nil {
