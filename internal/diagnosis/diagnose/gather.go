@@ -26,8 +26,9 @@ const (
 	budget = 22 * time.Second
 	// overtime is more for the application's own path, so that a slow host gets an answer late and not never.
 	overtime = 40 * time.Second
-	// downFor is how long a port must stay down, not to be called flapping.
-	downFor = 3 * time.Second
+	// downFor is how long a port must stay down, not to be called flapping. On a slow host that is only a look or two,
+	// which could each fall in another outage, so it must also be down at downLooks.
+	downFor, downLooks = 3 * time.Second, 10
 )
 
 // gather probes a pair of which nothing is known.
@@ -106,7 +107,7 @@ func (r *prober) keepHosts(surveys results.Pair[doctor.Observation]) {
 
 // route reads both nodes and picks the ports as an application would. It gives a port that is down time to come back.
 func (r *prober) route(ctx context.Context) (route plan.Route, ok bool) {
-	for deadline := time.Now().Add(downFor); r.err == nil; time.Sleep(downFor / 20) {
+	for deadline, looks := time.Now().Add(downFor), 1; r.err == nil; looks++ {
 		nodes, err := r.testbed.Inventory(ctx)
 		if failure, broken := errors.AsType[*engine.Failure](err); broken {
 			r.Broken = &failure.Observation
@@ -123,9 +124,10 @@ func (r *prober) route(ctx context.Context) (route plan.Route, ok bool) {
 		}
 		if !errors.As(err, &r.NoPorts) {
 			r.err = err
-		} else if r.NoPorts.Cause != results.CausePortDown || time.Now().After(deadline) {
+		} else if r.NoPorts.Cause != results.CausePortDown || time.Now().After(deadline) && looks >= downLooks {
 			break
 		}
+		time.Sleep(downFor / 20)
 	}
 	return route, false
 }

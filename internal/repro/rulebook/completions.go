@@ -47,7 +47,8 @@ func (m *model) complete(cq *object, c completion) {
 		c.allowed = append(slices.Clip(c.allowed), calls.AnyError)
 	}
 	// A library that makes up flushes in the poll has nothing to raise an event for.
-	wakes := !slices.Contains(c.allowed, calls.Stall) && (!isFlush || !driver.MayNotFlushPosts)
+	wakes := !slices.Contains(c.allowed, calls.Stall) && (!isFlush || !driver.MayNotFlushPosts) &&
+		!slices.Contains(m.Waived, c.rule)
 	cq.due, cq.armed, cq.eventDue = append(cq.due, c), false, cq.eventDue || cq.armed && wakes
 }
 

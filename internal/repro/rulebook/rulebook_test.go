@@ -131,3 +131,9 @@ func TestAWaivedRuleIsNotJudged(t *testing.T) {
 	judged, _ = Book{Waived: []string{judged[1].Calls.A[0].Because}}.Judge(steps)
 	assert.Equal(t, []string{"any"}, judged[1].Calls.A[0].Allow)
 }
+
+func TestACompletionThatIsWaivedOwesNoEvent(t *testing.T) {
+	const text = "a: [req_notify_cq, post_send: {op: write}, get_cq_event]"
+	assert.Equal(t, "get_cq_event: {}", lastCall(t, Book{}, text))
+	assert.Contains(t, lastCall(t, Book{Waived: []string{"a valid write completes"}}, text), "allow: [any]")
+}

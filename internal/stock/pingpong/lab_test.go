@@ -183,13 +183,16 @@ func TestEndlessRetriesEndAtTheDeadline(t *testing.T) {
 }
 
 func TestAlone(t *testing.T) {
+	lacking := []string{"-O: rxe0 has no implicit", "-t: rxe0 has no completion timestamps"}
+	if strings.HasPrefix(shared.Kernel(), "6.1.") || strings.HasPrefix(shared.Kernel(), "6.12.") {
+		lacking = append(lacking, "-o: rxe0 has no on-demand")
+	}
 	for _, c := range []struct {
 		args string
 		code int
 		says []string
 	}{
-		{"rc -oOPt", 3,
-			[]string{"-o: rxe0 has no on-demand", "-O: rxe0 has no implicit", "-t: rxe0 has no completion timestamps"}},
+		{"rc -oOPt", 3, lacking},
 		{"rc -j", 3, []string{"-j: rxe0 has 0 bytes of device memory"}},
 		{"ud -s 2K", 3, []string{"MTU of 1024 bytes"}},
 		{"rc -g 9", 1, []string{"Row 9 of the GID table is empty", "GID index 1"}},
