@@ -43,9 +43,9 @@ func TestASenderWhosePeerPostsNoReceive(t *testing.T) {
 
 // Without the right to debug, only librdmacm's addresses lead to the other end.
 func TestAProgramOfTheConnectionManager(t *testing.T) {
-	for name, lab := range map[string]func(*testing.T){"rxe": begin, "siw": func(t *testing.T) { withAdapter(t, "siw") }} {
-		t.Run(name, func(t *testing.T) {
-			lab(t)
+	for _, adapter := range []string{"rxe", "siw"} {
+		t.Run(adapter, func(t *testing.T) {
+			withAdapter(t, adapter) // On the shared guests, librdmacm has not survived the links that other tests took down.
 			pids := stock(t, "rping -s -a 192.0.2.2", "rping -c -a 192.0.2.2")
 			assertUnsuspected(t, verbstress(t, "verbstress doctor"))
 			shell(t, 2, "kill -STOP "+pids[1])
