@@ -86,9 +86,10 @@ func TestARegionIsRegisteredAnew(t *testing.T) {
       - rereg_mr: {mr: moved, pd: p}
       - dealloc_pd: {pd: p, allow: [EBUSY]}
       - rereg_mr: {mr: moved, access: [local_write], allow: [EACCES]}
-      - rereg_mr: {mr: r, access: [remote_read]}
+- calls: {a: [{post_send: {op: read, remote: r, times: 32}}], b: [{rereg_mr: {mr: r, access: [remote_read]}}]}
 - calls:
     a:
+      - poll_cq: {count: 32}
       - post_send: {op: read, remote: r}
       - poll_cq
       - post_send: {op: write, remote: r}

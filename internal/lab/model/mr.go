@@ -38,7 +38,7 @@ func regMR(c *call) error {
 	return nil
 }
 
-// reregMR gives the region a new key, which a driver may do at any change.
+// reregMR gives the region a new key only with new memory, as mlx5 may.
 func reregMR(c *call) error {
 	const (
 		changeTranslation = 1 << iota
@@ -72,6 +72,10 @@ func reregMR(c *call) error {
 	c.remove(old)
 	delete(c.objects, r.handle)
 	r.handle, c.objects[old.handle] = old.handle, r
+	if command.Changes&changeTranslation == 0 {
+		delete(c.device.regions, r.key)
+		r.key, c.device.regions[old.key] = old.key, r
+	}
 	c.words(r.key, r.key)
 	return nil
 }
