@@ -1,12 +1,15 @@
 package engine_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"verbstress/internal/calls"
 	"verbstress/internal/lab/model"
+	"verbstress/internal/repro/rulebook"
 	"verbstress/results"
 )
 
@@ -94,5 +97,21 @@ func TestARegionIsRegisteredAnew(t *testing.T) {
       - poll_cq
       - post_send: {op: write, remote: r}
       - poll_cq: {allow: [REM_ACCESS_ERR]}`)
+	}
+}
+
+func TestEachOmissionFromAMoveGivesWhatTheRulebookSays(t *testing.T) {
+	p, before := anyPair(t), "{modify_qp: {state: reset}}"
+	for _, state := range []string{"init", "rtr", "rts"} {
+		for _, omitted := range calls.Words("omit") {
+			c := written(t, fmt.Sprintf("- connect: {}\n- calls: {a: [%s, {modify_qp: {state: %s, omit: [%s]}}]}",
+				before, state, omitted))
+			var valid bool
+			c.Steps, valid = rulebook.Book{}.Judge(c.Steps)
+			require.True(t, valid)
+			got := judged(t, p, c)
+			assert.Equal(t, results.VerdictPass, got.Verdict, "%s without %s: %s", state, omitted, why(got))
+		}
+		before += ", {modify_qp: {state: " + state + "}}"
 	}
 }

@@ -3,6 +3,7 @@ package rulebook
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"verbstress/internal/calls"
 	"verbstress/scenarios"
@@ -65,7 +66,7 @@ func (m *model) modifyQP() {
 			return
 		}
 	case len(c.Omit) > 0:
-		sure = sure && arrives && qp.transport == scenarios.RC && m.omitsRequired(to)
+		sure = sure && arrives && qp.transport == scenarios.RC && m.omitsRequired(to, qp.transport)
 		if m.must("a move to "+to+" needs every attribute that it requires", sure, calls.AnyError) {
 			return
 		}
@@ -92,9 +93,10 @@ func (m *model) peerNamed(qp *object) *object {
 	return m.find(m.side.Other(), calls.QP, m.call.Peer)
 }
 
-func (m *model) omitsRequired(to string) bool {
+func (m *model) omitsRequired(to string, transport scenarios.Transport) bool {
 	return slices.ContainsFunc(calls.QPAttributes, func(a calls.QPAttribute) bool {
-		return slices.Contains(m.call.Omit, a.Slot) && len(a.RequiredFor) > len(to) && a.RequiredFor[:len(to)] == to
+		words := strings.Fields(a.RequiredFor)
+		return slices.Contains(m.call.Omit, a.Slot) && slices.Contains(words, to) && slices.Contains(words, string(transport))
 	})
 }
 
