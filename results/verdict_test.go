@@ -58,6 +58,7 @@ func TestVerdicts(t *testing.T) {
 	const retry = "IBV_WC_RETRY_EXC_ERR"
 	warning := at(600, b, scenarios.KindKernel)
 	warning.Detail = "WARNING in rxe_completer"
+	const unmoved = "a traffic step moved no message"
 	// tornDown adds a step 3 that completes nothing, and destroys its QPs at the given step.
 	tornDown := func(step string, completedBefore int64) *runtest.Case {
 		return with(pass(), func(c *runtest.Case) {
@@ -103,15 +104,15 @@ func TestVerdicts(t *testing.T) {
 		"nothing moved": {
 			with(pass(), func(c *runtest.Case) {
 				c.Traffic().Sides.A.Completed = 0
-			}), results.VerdictError, "a traffic step moved no message",
+			}), results.VerdictError, unmoved,
 		},
 		"QPs went before their first completion": {tornDown("3.1", 1000), results.VerdictPass, ""},
-		"QPs went, and nothing had ever moved":   {tornDown("3.1", 0), results.VerdictError, "a traffic step moved no message"},
-		"QPs went after a step that moved none":  {tornDown("4", 1000), results.VerdictError, "a traffic step moved no message"},
+		"QPs went, and nothing had ever moved":   {tornDown("3.1", 0), results.VerdictError, unmoved},
+		"QPs went after a step that moved none":  {tornDown("4", 1000), results.VerdictError, unmoved},
 		"all was lost": {
 			with(pass(), func(c *runtest.Case) {
 				c.Traffic().Sides.B.Lost = 1000
-			}), results.VerdictError, "a traffic step moved no message",
+			}), results.VerdictError, unmoved,
 		},
 		"a named kernel warning": {
 			with(pass().TimesOut().Sees(warning).Expects(ibv.RetryExceeded), func(c *runtest.Case) {

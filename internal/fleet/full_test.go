@@ -41,18 +41,8 @@ func startServices(t *testing.T, l *lab.Lab, keys string) {
 	require.False(t, t.Failed())
 }
 
-// awaitIdleSlurm puts a node down and resumes it, as an admin would, if it stays busy. After a freeze, Slurm waits
-// minutes before it asks again whether the node's job has ended.
 func awaitIdleSlurm(t *testing.T, head *lab.Node) {
-	labtest.Shell(t, head, `for second in $(seq 60); do
-			[ "$(sinfo -h -o '%t %D')" != 'idle 4' ] || exit 0
-			[ $second != 10 ] || for node in $(sinfo -hN -o '%N %t' | awk '$2 != "idle" { print $1 }'); do
-				scontrol update NodeName=$node State=down Reason=busy
-				scontrol update NodeName=$node State=resume
-				verbstress lab on $node -- sh -c 'kill -HUP "$(cat /run/slurmd.pid)"'
-			done
-			sleep 1
-		done
+	labtest.Shell(t, head, `for second in $(seq 80); do [ "$(sinfo -h -o '%t %D')" != 'idle 4' ] || exit 0; sleep 1; done
 		sinfo -N -o '%N %T %E'; squeue; exit 1`)
 }
 
@@ -135,6 +125,18 @@ func TestLaunchers(t *testing.T) {
 		}
 		requireNoAgents(t, nodes)
 	})
+	t.Run("a node whose slurmd has just died", func(t *testing.T) {
+		awaitIdleSlurm(t, nodes[0])
+		labtest.Shell(t, nodes[3], `kill -KILL "$(cat /run/slurmd.pid)"`)
+		// Putting the node down ends the job that still waits for it.
+		defer awaitIdleSlurm(t, nodes[0])
+		defer labtest.Shell(t, nodes[3], "scontrol update NodeName=node4 State=down Reason=died; slurmd")
+		code, saved := runOn(t, nodes[0], "verbstress run "+short+" --hosts 'node[1-4]' --launch slurm", out, &cue{})
+		assert.Equal(t, 3, code)
+		assert.Equal(t, 3, saved.Count(results.VerdictPass))
+		assert.Equal(t, []string{"node-down node4"}, suspectsOf(saved))
+	})
+	// These come last: after a freeze, Slurm waits minutes before it asks again whether the node's job has ended.
 	for _, method := range []string{"ssh", "slurm"} {
 		t.Run("a spoiled port and a frozen guest through "+method, func(t *testing.T) {
 			awaitIdleSlurm(t, nodes[0])
@@ -154,12 +156,4 @@ func TestLaunchers(t *testing.T) {
 			requireNoAgents(t, nodes)
 		})
 	}
-	t.Run("a node whose slurmd has just died", func(t *testing.T) {
-		awaitIdleSlurm(t, nodes[0])
-		labtest.Shell(t, nodes[3], `kill -KILL "$(cat /run/slurmd.pid)"`)
-		code, saved := runOn(t, nodes[0], "verbstress run "+short+" --hosts 'node[1-4]' --launch slurm", out, &cue{})
-		assert.Equal(t, 3, code)
-		assert.Equal(t, 3, saved.Count(results.VerdictPass))
-		assert.Equal(t, []string{"node-down node4"}, suspectsOf(saved))
-	})
 }

@@ -80,8 +80,8 @@ func configure(nic wire.NIC, links []netlink.Link) error {
 	return errors.Join(avoidDrainDeadlock(nic.Name), netlink.RdmaLinkAdd(nic.RDMA, nic.Driver, nic.Name))
 }
 
-// avoidDrainDeadlock has a thread receive the interface's frames. From Linux 7 on, freeing a frame of virtio_net can run
-// the receive softirq, and rxe frees frames under a lock which that softirq takes. See rxe-drain-deadlock.
+// avoidDrainDeadlock has a thread receive the interface's frames. From Linux 7 on, freeing a frame of virtio_net can
+// run the receive softirq, and rxe frees frames under a lock which that softirq takes. See rxe-drain-deadlock.
 func avoidDrainDeadlock(name string) error {
 	var major int
 	if _, err := fmt.Sscanf(read("/proc/sys/kernel/osrelease"), "%d.", &major); err != nil || major < 7 {

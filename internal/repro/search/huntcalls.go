@@ -44,7 +44,8 @@ func (h *hunter) readyCalls(ctx context.Context) (err error) {
 		h.LeftOut = []string{"single calls, which need RC"}
 		return nil
 	}
-	h.book.IWARP, h.book.Providers.A, h.book.Providers.B = limits.iWARP(), limits.route.A.Provider(), limits.route.B.Provider()
+	h.book.IWARP = limits.iWARP()
+	h.book.Providers.A, h.book.Providers.B = limits.route.A.Provider(), limits.route.B.Provider()
 	h.calls = &callHunt{}
 	for _, known := range limits.knownSequences() {
 		h.Avoided = append(h.Avoided, known.Name)
