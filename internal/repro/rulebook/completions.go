@@ -59,7 +59,7 @@ func (m *model) succeed(r *request) {
 	m.inFlight = append(m.inFlight, r)
 	done := completion{rule: "a valid " + r.op + " completes", sender: r.qp, of: r}
 	if r.qp.state == "sqd" {
-		done.rule = "a request that was posted in SQD completes once the QP is back in RTS"
+		done.rule = resumeRule
 	}
 	if m.IWARP && !r.fetches() {
 		done.of = nil // It completes once TCP has it, so it stays in flight until a read has come back.

@@ -137,3 +137,13 @@ func TestACompletionThatIsWaivedOwesNoEvent(t *testing.T) {
 	assert.Equal(t, "get_cq_event: {}", lastCall(t, Book{}, text))
 	assert.Contains(t, lastCall(t, Book{Waived: []string{"a valid write completes"}}, text), "allow: [any]")
 }
+
+func TestTrafficIsNotPausedOnADriverThatDoesNotResumeIt(t *testing.T) {
+	pause := stepsOf(t, "a: [modify_qp: {state: sqd, notify_drained: true}, get_async_event: {event: SQ_DRAINED}, "+
+		"modify_qp: {state: rts}]")
+	steps := []scenarios.Step{pause[0], {Traffic: &scenarios.Traffic{}, During: pause[1:]}}
+	_, valid := Book{}.Judge(steps)
+	assert.True(t, valid)
+	_, valid = Book{Waived: []string{resumeRule}}.Judge(steps)
+	assert.False(t, valid)
+}

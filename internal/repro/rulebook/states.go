@@ -49,7 +49,8 @@ func (m *model) modifyQP() {
 	peer := m.peerNamed(qp)
 	if m.beside && qp.own {
 		m.invalid = m.invalid || m.racing || m.IWARP || c.Access != nil || to != "rts" && to != "sqd" ||
-			from == "sqd" && qp.draining || c.State == "" || to == "sqd" && slices.Contains(m.Waived, drainRule)
+			from == "sqd" && qp.draining || c.State == "" ||
+			to == "sqd" && (slices.Contains(m.Waived, drainRule) || slices.Contains(m.Waived, resumeRule))
 	}
 	arrives := from != to && from != "sqd" && (to == "init" || to == "rtr" || to == "rts")
 	switch sure := m.handles(qp, peer) && !m.IWARP && c.State != "" && !c.AltPath; {
@@ -128,7 +129,10 @@ func (m *model) arrive(qp *object, to string, peer *object) {
 	}
 }
 
-const drainRule = "a QP that was asked to tell when its send queue has drained does so"
+const (
+	drainRule  = "a QP that was asked to tell when its send queue has drained does so"
+	resumeRule = "a request that was posted in SQD completes once the QP is back in RTS"
+)
 
 func (m *model) awaitDrained() {
 	at := slices.IndexFunc(m.all, func(o *object) bool { return o.side == m.side && o.state == "sqd" && o.draining })

@@ -76,7 +76,8 @@ static void connect_to(struct end *e, struct end *peer)
 	bool roce = port.link_layer == IBV_LINK_LAYER_ETHERNET;
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR, .path_mtu = e->mtu, .dest_qp_num = peer->qp->qp_num, .rq_psn = e->expected_psn,
-		.max_dest_rd_atomic = e->reads_in, .min_rnr_timer = 12, .sq_psn = e->psn, .timeout = 15, .retry_cnt = 3,
+		.max_dest_rd_atomic = e->reads_in, .min_rnr_timer = 12, .sq_psn = e->psn, .retry_cnt = 3,
+		.timeout = is("no-receive-for-ever") ? 20 : 15, // On a busy host, one of its many retries would time out.
 		.rnr_retry = is("no-receive-for-ever") ? 7 : 3, .max_rd_atomic = e->reads_out,
 		.ah_attr = {.dlid = port.lid, .port_num = 1, .is_global = roce, .grh = {.sgid_index = roce, .hop_limit = 64}},
 	};
