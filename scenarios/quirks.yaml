@@ -9,7 +9,13 @@
   expect: {a: IBV_WC_REM_ACCESS_ERR, b: none}
 - name: region-gone
   provider: rxe
-  reason: rxe raises no async event before Linux 7.3, and since then not always, when a region goes under a read.
+  before: "7.3"
+  reason: rxe raises no async event at a responder that refuses access.
+  expect: {a: IBV_WC_REM_ACCESS_ERR, b: none}
+- name: region-gone
+  provider: rxe
+  since: "7.3"
+  reason: rxe does not always raise an async event when a region goes under a read.
   expect: {a: IBV_WC_REM_ACCESS_ERR}
 - name: invalid-request
   provider: rxe
