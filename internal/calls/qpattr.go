@@ -16,6 +16,14 @@ type QPAttribute struct {
 	unqueried bool
 }
 
+// Requirers lists the transports that must give the attribute on their way to a state.
+func (a QPAttribute) Requirers(state string) []string {
+	if words := strings.Fields(a.RequiredFor); len(words) > 0 && words[0] == state {
+		return words[1:]
+	}
+	return nil
+}
+
 // AltPrefix starts the slots of the alternate path, which repeat those of the primary one.
 const AltPrefix = "alt_"
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"verbstress/internal/calls"
 	"verbstress/scenarios"
@@ -108,15 +107,14 @@ func (w *lowering) setQPAttributes() {
 	qp := w.traitsOf(*w.operands["qp"].Of)
 	// Only the first move to each of the three states requires anything.
 	arrives := w.State == "init" && qp.state != "init" || w.State == "rtr" || w.State == "rts" && qp.state == "rtr"
-	requires := func(name, requiredFor string) bool {
-		words := strings.Fields(requiredFor)
-		return arrives && slices.Contains(words, w.State) && !slices.Contains(w.Omit, name) &&
-			slices.ContainsFunc(words[1:], func(w string) bool { return transports[scenarios.Transport(w)] == qp.transport })
+	hasTransport := func(word string) bool { return transports[scenarios.Transport(word)] == qp.transport }
+	requires := func(a calls.QPAttribute) bool {
+		return arrives && !slices.Contains(w.Omit, a.Slot) && slices.ContainsFunc(a.Requirers(w.State), hasTransport)
 	}
 	var mask []calls.Constant
 	for _, attribute := range calls.QPAttributes {
 		value := w.given(attribute.Slot)
-		if value == nil && requires(attribute.Slot, attribute.RequiredFor) {
+		if value == nil && requires(attribute) {
 			value = w.linksValue(attribute.Slot, qp.transport)
 		}
 		if value != nil {
@@ -130,7 +128,7 @@ func (w *lowering) setQPAttributes() {
 		}
 	}
 	named := w.Group > 0 || cmp.Or(w.DLID, w.GIDIndex, w.SL, w.TrafficClass, w.HopLimit, w.FlowLabel) != nil
-	if named || requires("address", "rtr rc uc") {
+	if named || requires(calls.QPAttribute{Slot: "address", RequiredFor: "rtr rc uc"}) {
 		setAddress("", calls.AddressMask)
 	}
 	if w.AltPath {

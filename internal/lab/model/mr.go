@@ -50,8 +50,8 @@ func reregMR(c *call) error {
 	if !found || command.Changes == 0 || old.dmaBuf != nil {
 		return unix.EINVAL
 	}
-	r := &mr{regMRCommand: old.regMRCommand}
-	if command.Changes&changeTranslation != 0 {
+	r, sameMemory := &mr{regMRCommand: old.regMRCommand}, command.Changes&changeTranslation == 0
+	if !sameMemory {
 		r.Start, r.Length, r.IOVA = command.Start, command.Length, command.IOVA
 	}
 	if command.Changes&changePD != 0 {
@@ -60,7 +60,7 @@ func reregMR(c *call) error {
 	if command.Changes&changeAccess != 0 {
 		r.Access = command.Access
 	}
-	if command.Changes&changeTranslation == 0 {
+	if sameMemory {
 		if r.pinnedForWriting = old.pinnedForWriting; r.writes() && !r.pinnedForWriting {
 			return unix.EACCES
 		}
@@ -72,7 +72,7 @@ func reregMR(c *call) error {
 	c.remove(old)
 	delete(c.objects, r.handle)
 	r.handle, c.objects[old.handle] = old.handle, r
-	if command.Changes&changeTranslation == 0 {
+	if sameMemory {
 		delete(c.device.regions, r.key)
 		r.key, c.device.regions[old.key] = old.key, r
 	}

@@ -3,7 +3,6 @@ package rulebook
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"verbstress/internal/calls"
 	"verbstress/scenarios"
@@ -96,8 +95,7 @@ func (m *model) peerNamed(qp *object) *object {
 
 func (m *model) omitsRequired(to string, transport scenarios.Transport) bool {
 	return slices.ContainsFunc(calls.QPAttributes, func(a calls.QPAttribute) bool {
-		words := strings.Fields(a.RequiredFor)
-		return slices.Contains(m.call.Omit, a.Slot) && slices.Contains(words, to) && slices.Contains(words, string(transport))
+		return slices.Contains(m.call.Omit, a.Slot) && slices.Contains(a.Requirers(to), string(transport))
 	})
 }
 

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"testing"
 
-	"verbstress/results"
-	"verbstress/scenarios"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"verbstress/results"
+	"verbstress/scenarios"
 )
 
 // orderBug is one of testdata/planted.c that needs these calls in this order.
