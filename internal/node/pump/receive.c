@@ -70,6 +70,29 @@ static struct view target_view(const struct pump *p, const struct pump_qp *q, ui
 	return view_of(p->memory + area_offset(&p->targets, q, 0), size, 1);
 }
 
+// Says whether the first bytes of a ping-pong's target, 8 at most, are those of a later message than this one.
+static bool overtaken(struct pump *p, const struct pump_qp *q, uint64_t message, struct view view, uint32_t length)
+{
+	uint64_t held;
+
+	pump_load(p, &p->backing, view, length);
+	return identify(p, q, view_word(view, 0, length, 0), length, &held) && held > message &&
+	       payload_first_wrong(view, 0, length, key_of(q->receive_key, held)) == length;
+}
+
+// On UC a sender gives up on an answer that is late, so its next write may land before this one has been checked.
+static bool check_played_write(struct pump *p, struct pump_qp *q, uint64_t message, uint32_t size)
+{
+	struct view view = target_view(p, q, size);
+	uint32_t length = checked_length(p, size);
+	uint64_t key = key_of(q->receive_key, message);
+
+	pump_load(p, &p->backing, view, length);
+	return payload_first_wrong(view, 0, length, key) == length ||
+	       (!p->reliable && overtaken(p, q, message, view, length < 8 ? length : 8)) ||
+	       pump_check(p, q, message, view, length, key);
+}
+
 static bool check_arrival(struct pump *p, struct pump_qp *q, uint64_t message, const struct ibv_wc *wc,
 			  struct view view)
 {
@@ -88,8 +111,7 @@ static bool check_arrival(struct pump *p, struct pump_qp *q, uint64_t message, c
 	} else if (is_send(shape->opcode)) {
 		return pump_check(p, q, message, view, checked_length(p, length), key);
 	} else if (p->pings || p->pongs) {
-		pump_load(p, &p->backing, target_view(p, q, length), checked_length(p, length));
-		return pump_check(p, q, message, target_view(p, q, length), checked_length(p, length), key);
+		return check_played_write(p, q, message, length);
 	} else {
 		return true; // A stream's writes are checked a round at a time, since the next may already be landing.
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -24,13 +25,14 @@ func runAll(t *testing.T, tests map[string]workerTest) {
 }
 
 var linkTests = map[string]workerTest{
-	"every kind of link carries traffic": everyKindOfLink,
-	"a renewed link works again":         renewAfterFailure,
-	"a bad key fails the sender":         badKey,
-	"a wrong payload is corruption":      wrongPayload,
-	"release frees every object":         releaseEverything,
-	"63 links run at once":               manyLinks,
-	"a link is known by its name":        linkNames,
+	"every kind of link carries traffic":    everyKindOfLink,
+	"a renewed link works again":            renewAfterFailure,
+	"a bad key fails the sender":            badKey,
+	"a wrong payload is corruption":         wrongPayload,
+	"an overwritten ping is not corruption": overwrittenPing,
+	"release frees every object":            releaseEverything,
+	"63 links run at once":                  manyLinks,
+	"a link is known by its name":           linkNames,
 }
 
 var kindsOfLink = map[string]settings{
@@ -70,6 +72,24 @@ func renewAfterFailure(t *testing.T, a, b *side) {
 		assert.Equal(t, newQPs, a.calls["ibv_create_qp"] > created)
 		carry(20, l)
 	}
+}
+
+// While the peer is not running, the sender gives up on each ping and writes the next to the same place.
+func overwrittenPing(t *testing.T, a, b *side) {
+	l := connect("l", a, b, settings{transport: ibv.UC, op: new(ibv.OpWriteImm), pingPong: true})
+	wait := l.start(0)
+	l.awaitTraffic(2)
+	func() {
+		b.process.Signal(syscall.SIGSTOP)
+		defer b.process.Signal(syscall.SIGCONT)
+		l.awaitTraffic(3)
+	}()
+	l.awaitTraffic(3)
+	for _, e := range l.ends() {
+		l.steer(e, protocol.SteerAbandon)
+	}
+	require.NoError(t, wait().err)
+	assert.Empty(t, append(a.takeFailures(), b.takeFailures()...))
 }
 
 func badKey(t *testing.T, a, b *side) {
