@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -67,9 +68,14 @@ func TestTheCanaryGoesTheWayOfTheLinkThatFailed(t *testing.T) {
 }
 
 func TestAPassingCaseWarnsOfRNRWaits(t *testing.T) {
-	c := diagnosed(t, "- connect: {min_rnr_timer: 0, recv_depth: 2}\n- traffic: {depth: 16, iters: 8}")
+	// A receiver that runs may keep up, however few its receives.
+	c := diagnosed(t, `
+- connect: {min_rnr_timer: 0, recv_depth: 4}
+- traffic: {depth: 2}
+  during: [fault: {kind: stop, side: b}, sleep: 300ms, heal]`)
 	require.Equal(t, results.VerdictPass, c.Verdict, why(c))
 	assert.Contains(t, fmt.Sprint(c.ErrorCounters.A), "rcvd_rnr_err")
+	assert.Greater(t, c.Traffic[0].Sides.A.LongestWait, 590*time.Millisecond, "an RNR wait lasts 655 ms")
 	require.Len(t, c.Findings, 1)
 	assert.Equal(t, "warning receiver-not-ready node2", fmt.Sprint(c.Findings[0].Severity, " ", c.Findings[0].Cause, " ",
 		c.Findings[0].Node))

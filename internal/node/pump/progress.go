@@ -1,5 +1,6 @@
 package pump
 
+// #include "clock.h"
 // #include "pump.h"
 import "C"
 
@@ -137,14 +138,28 @@ func (p *Pump) watchClocks(now time.Time) {
 	}
 	activity := int64(c.completed+c.arrived+c.confirmed-C.uint64_t(c.confirming)) + run.errors.total
 	if activity != run.activity {
-		run.longestWait = max(run.longestWait, run.quiet)
+		// A slice may have slept after its last completion. That time belongs to the next wait.
+		since := min(p.idleFor(), gap)
+		run.longestWait = max(run.longestWait, run.quiet-since)
 		run.activity, run.quiet, run.lastProgress = activity, 0, now
+		if p.waiting() {
+			run.quiet, run.lastProgress = since, now.Add(-since)
+		}
 		if p.Phase() == Sending {
 			run.elapsed = now.Sub(run.began)
 		}
 	} else if !p.waiting() && run.endingSince.IsZero() {
 		run.quiet, run.lastProgress = 0, now
 	}
+}
+
+// idleFor is how long the poller has found nothing to do.
+func (p *Pump) idleFor() time.Duration {
+	now, since := C.clock_ticks(), p.poller.c.idle_since
+	if since == 0 || since > now {
+		return 0
+	}
+	return p.duration(now - since)
 }
 
 // waiting says whether something is owed to this side. Waiting for a peer that may still be sending is not.
