@@ -75,6 +75,17 @@ func neighbourShape(shape scenarios.Shape, keepOp bool) scenarios.Shape {
 	return other
 }
 
+// lookFor is an experiment in which this failure can show: for a collapse, one that is timed.
+func (r *experimenter) lookFor(
+	ctx context.Context, failure results.Observation, c scenarios.Case, seed uint64,
+) (trial, error) {
+	t, err := r.experiment(ctx, c, seed)
+	if err != nil || failure.Kind != kindCollapse {
+		return t, err
+	}
+	return r.judgeSpeed(ctx, t)
+}
+
 // judgeSpeed fails a passing trial if one of its steps has collapsed. The case and its neighbour take turns, so that
 // a busy host slows both.
 func (r *experimenter) judgeSpeed(ctx context.Context, first trial) (trial, error) {

@@ -283,17 +283,14 @@ func (h *hunter) shrinkInTime(ctx context.Context, t trial, stopped error) *Repr
 	return found
 }
 
-// comesAgain tells a failure of the pair from one of a busy moment. A collapse has had its turns already.
+// comesAgain tells a failure of the pair from one of a busy moment.
 func (h *hunter) comesAgain(ctx context.Context, t trial) (bool, error) {
 	failure, hits := *t.result.Failure, 1
-	switch failure.Kind {
-	case kindCollapse:
-		return true, nil
-	case scenarios.KindLoss:
+	if failure.Kind == scenarios.KindLoss {
 		hits = lossHits
 	}
 	for runs := confirmRuns; runs >= hits; runs-- {
-		again, err := h.experiment(ctx, t.record.Scenario, t.record.Seed)
+		again, err := h.lookFor(ctx, failure, t.record.Scenario, t.record.Seed)
 		if again.shows(signatureOf(failure)) != nil {
 			hits--
 		}

@@ -234,6 +234,26 @@ func TestAHuntFindsACollapse(t *testing.T) {
 	assert.Contains(t, h.Findings[0].Sentence, "needs operation read and SGE count ≥ 3;")
 }
 
+func TestACollapseThatDoesNotComeAgainIsNoFinding(t *testing.T) {
+	unconfirmed := 0
+	// A scenario has several steps, so which of these lasts for just the turns of one comparison depends on the draw.
+	for slowSteps := range 4 * collapseRounds {
+		h := huntFor(t, &oracle{bug: healthy, delay: func(r request) time.Duration {
+			if r.op == scenarios.OpRead && r.sges > 2 && slowSteps > 0 {
+				slowSteps--
+				return time.Second
+			}
+			return 0
+		}}, 1, 30)
+		unconfirmed += h.Unconfirmed[Signature(kindCollapse)]
+		if unconfirmed > 0 {
+			assert.Empty(t, h.Findings)
+			return
+		}
+	}
+	assert.Fail(t, "no collapse was left unconfirmed")
+}
+
 // On iWARP only a read waits for its round trip, and nothing has immediate data.
 func TestOnIWARPAStepIsTimedBesideOneOfItsOwnOperation(t *testing.T) {
 	o := &oracle{bug: healthy, iWARP: true, delay: func(r request) time.Duration {

@@ -126,10 +126,7 @@ func (s *shrinker) tallyOf(all steps) *tally {
 func (s *shrinker) runWhile(all steps, more func(*tally) bool) *tally {
 	count, c := s.tallyOf(all), s.withShortStall(all)
 	for s.stopped == nil && !count.skipped && more(count) {
-		t, err := s.experiment(s.ctx, c, s.original.record.Seed)
-		if err == nil && s.failure.Kind == kindCollapse {
-			t, err = s.judgeSpeed(s.ctx, t)
-		}
+		t, err := s.lookFor(s.ctx, s.failure, c, s.original.record.Seed)
 		// A run that left the device broken may have met the wear of earlier ones, so it vouches for no smaller scenario.
 		s.stopped = err
 		if err != nil && (t.shows(s.want) == nil || count != s.tallyOf(s.start)) {
