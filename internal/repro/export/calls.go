@@ -190,6 +190,11 @@ func (g *generator) judgedCall(side scenarios.Side, s calls.Statement, form *cal
 		return g.operand(side, s, slot, s.Operands[slot])
 	}
 	expression, mayFail := calls.Fill(form.C, text), len(s.Allow) > 0
+	// The program compares its failure with the recorded one, which is named after the function and not our helper.
+	if helped := !strings.Contains(form.C, form.Function()+"("); helped && !g.has("straight") && canBeRefused(form) {
+		g.need("helpers")
+		expression = fmt.Sprintf("AS(%q, %s)", form.Function(), expression)
+	}
 	var after []string
 	for _, fact := range form.Learns {
 		if v := g.variableOf(*s.Subject); v != nil && g.factsUsed[v.name+"_"+string(fact.Of)] {
@@ -237,6 +242,11 @@ func (g *generator) judgedCall(side scenarios.Side, s calls.Statement, form *cal
 			g.statement(statement)
 		}
 	})
+}
+
+// canBeRefused says whether the call can end with an errno.
+func canBeRefused(form *calls.Form) bool {
+	return form.Returns != calls.WrongOffset && form.Returns != calls.Completions && form.Verb != "fill"
 }
 
 // receiver is the variable for a new object. It first saves any object that the variable may still hold.
