@@ -186,6 +186,11 @@
   provider: other
   reason: This is a defect of rxe.
   skip: true
+- name: rxe-before-6.12
+  provider: rxe
+  since: "6.12"
+  reason: rxe in Linux 6.12 and later does not have this defect.
+  skip: true
 - name: rxe-before-7.3
   provider: rxe
   since: "7.3"

@@ -80,7 +80,7 @@ func TestLabEveryBugOfSIW(t *testing.T) {
 func TestLabTheBugsOfRxeThatSingleCallsShow(t *testing.T) {
 	b := on(t, provider.RXE)
 	for _, scenario := range builtins(t, "rxe-window-bounds", "rxe-sqd-stalls", "rxe-long-send-status",
-		"rxe-receive-in-error") {
+		"rxe-receive-in-error", "rxe-sqd-no-event") {
 		c := b.record(t, scenario)
 		if judged := c.Record.Judge(); judged.Verdict != results.VerdictSkipped {
 			require.Equal(t, results.VerdictReproduced, judged.Verdict, scenario.Name)

@@ -1,6 +1,7 @@
 package search
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -97,4 +98,17 @@ func TestOnlyCallsIsRefusedOnADeviceWithNoRC(t *testing.T) {
 	h := huntDrawing(t, DrawCalls, o, newGenerator(1, limitsOn("efa", func(*results.Device) {})), 5)
 	assert.Equal(t, errCallsNeedRC.Error(), h.Stopped)
 	assert.Zero(t, h.Scenarios)
+}
+
+func TestAHuntKeepsClearOfADefectOnlyOnTheKernelsThatHaveIt(t *testing.T) {
+	for release, has := range map[string]bool{"6.1.0-59-amd64": true, "6.12.122+deb12-amd64": false, "7.3.4": false} {
+		l := softLimits()
+		l.kernels.A, l.kernels.B = release, release
+		var names []string
+		for _, known := range l.knownSequences() {
+			names = append(names, known.Name)
+		}
+		assert.Contains(t, names, "rxe-sqd-stalls")
+		assert.Equal(t, has, slices.Contains(names, "rxe-sqd-no-event"), release)
+	}
 }

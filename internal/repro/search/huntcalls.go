@@ -65,7 +65,21 @@ func (l limits) knownSequences() []scenarios.Case {
 		return l.meetKnown || driver != l.route.A.Provider().Name && driver != l.route.B.Provider().Name
 	})
 	cases, _ := scenarios.Expand(named, nil) // A test expands every built-in.
-	return slices.DeleteFunc(cases, func(c scenarios.Case) bool { return len(orderOf(c.Steps)) == 0 })
+	return slices.DeleteFunc(cases, func(c scenarios.Case) bool {
+		return len(orderOf(c.Steps)) == 0 || l.skips(c, scenarios.SideA) && l.skips(c, scenarios.SideB)
+	})
+}
+
+// skips says whether the quirk table knows that a side's kernel lacks the case's defect.
+func (l limits) skips(c scenarios.Case, side scenarios.Side) bool {
+	driver := []string{l.route.Of(side).Provider().Name}
+	for _, step := range walk(c.Steps) {
+		if step.Expect != nil && slices.ContainsFunc(step.Expect.QuirksOn(driver, l.kernels.Get(side)),
+			func(q scenarios.Quirk) bool { return q.Skip }) {
+			return true
+		}
+	}
+	return false
 }
 
 // avoid waives the rules that a reproducer quotes or, if it quotes none, keeps clear of its order of calls.

@@ -18,6 +18,8 @@ const (
 // limits is all that generation knows of the nodes.
 type limits struct {
 	route plan.Route
+	// kernels holds each node's release.
+	kernels results.Pair[string]
 	// pinned is how many bytes one end of a link may register.
 	pinned int64
 	// site holds the connection settings that the user gave.
@@ -28,6 +30,7 @@ type limits struct {
 
 func limitsOf(nodes results.Pair[results.Node], route plan.Route, site scenarios.Attributes) limits {
 	l := limits{route: route, pinned: mostPinned, site: site}
+	l.kernels.A, l.kernels.B = nodes.A.Kernel, nodes.B.Kernel
 	for _, memlock := range []int64{nodes.A.Memlock, nodes.B.Memlock} {
 		if memlock >= 0 {
 			l.pinned = min(l.pinned, memlock/4) // Two links may be up at once, and their queues are pinned too.
