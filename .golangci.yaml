@@ -43,7 +43,7 @@ linters:
           allow: [verbstress/internal/engine, verbstress/internal/lab, verbstress/internal/node, verbstress/results,
             verbstress/scenarios, verbstress/verbs/ibv, verbstress/internal/exit, verbstress/internal/modelled,
             verbstress/internal/calls, verbstress/internal/pause, verbstress/internal/provider, verbstress/internal/shell,
-            verbstress/internal/units, verbstress/internal/version]
+            verbstress/internal/optional, verbstress/internal/units, verbstress/internal/version]
           deny: &upward
             - {pkg: verbstress/, desc: imports point down; docs/architecture.md lists the layers}
         lab:
@@ -72,7 +72,7 @@ linters:
           deny: *upward
         bindings:
           list-mode: lax
-          files: ["${base-path}/verbs/**", "${base-path}/internal/{exit,modelled,pause,preload,provider,shell,units,version}/**", "!$test"]
+          files: ["${base-path}/verbs/**", "${base-path}/internal/{exit,modelled,optional,pause,preload,provider,shell,units,version}/**", "!$test"]
           allow: [verbstress/verbs/ibv, verbstress/internal/modelled, verbstress/internal/provider]
           deny: *upward
     nolintlint:

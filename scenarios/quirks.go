@@ -2,11 +2,12 @@ package scenarios
 
 import (
 	_ "embed"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
+
+	"verbstress/internal/provider"
 )
 
 //go:embed quirks.yaml
@@ -134,15 +135,10 @@ func matchQuirks(table []Quirk, name, provider, release string) []Quirk {
 }
 
 func (q Quirk) spans(release string) bool {
-	own := seriesOf(release)
-	return slices.Compare(own, seriesOf(q.Since)) >= 0 && (q.Before == "" || slices.Compare(own, seriesOf(q.Before)) < 0)
-}
-
-// seriesOf gives 6 and 12 for 6.12.9-amd64. A release that cannot be read counts as an old one.
-func seriesOf(release string) []int {
-	var major, minor int
-	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor)
-	return []int{major, minor}
+	precedes := func(series string) bool {
+		return slices.Compare(provider.KernelSeries(release), provider.KernelSeries(series)) < 0
+	}
+	return !precedes(q.Since) && (q.Before == "" || precedes(q.Before))
 }
 
 func quirkNames() []string {

@@ -141,7 +141,12 @@ func variables(of func(Provider) string) (names []string) {
 // TellsQPState says whether a QP's state can be believed on a kernel release such as 6.1.0-59-amd64. A driver that
 // does not fill it in returns whatever was in the kernel's memory.
 func (p Provider) TellsQPState(kernelRelease string) bool {
+	return slices.Compare(KernelSeries(kernelRelease), p.qpStateSince) >= 0
+}
+
+// KernelSeries gives 6 and 12 for 6.12.9-amd64. A release that cannot be read counts as an old one.
+func KernelSeries(release string) []int {
 	var major, minor int
-	_, _ = fmt.Sscanf(kernelRelease, "%d.%d", &major, &minor) // A release that cannot be read counts as an old one.
-	return slices.Compare([]int{major, minor}, p.qpStateSince) >= 0
+	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor)
+	return []int{major, minor}
 }

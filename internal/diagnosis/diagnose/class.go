@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/verbs/ibv"
 )
@@ -39,7 +40,7 @@ func (p *Path) worstProbe() (Measure, bool) {
 func (r *prober) tryOtherClass(ctx context.Context, on target) {
 	failed, ok := on.worstProbe()
 	other := 0
-	if own := max(valueOr(r.addressing.A.TrafficClass, 0), valueOr(r.addressing.B.TrafficClass, 0)); own == 0 {
+	if own := max(optional.Or(r.addressing.A.TrafficClass, 0), optional.Or(r.addressing.B.TrafficClass, 0)); own == 0 {
 		other, ok = usualClasses[0], ok && on.Endpoints.A.GIDType == ibv.GIDRoCEv2
 	}
 	if !ok || overTCP(on.Endpoints.A) {
@@ -66,7 +67,7 @@ func (o *Observations) blameClass(p *Path, f *finding) *finding {
 	}
 	class := "the application's traffic class"
 	if set := o.Settings.TrafficClass; set != nil || *p.Spared.Class != 0 {
-		class = describeClass(valueOr(set, 0))
+		class = describeClass(optional.Or(set, 0))
 	}
 	f.Summary += fmt.Sprintf(" That happens in %s, and not in %s.", class, describeClass(*p.Spared.Class))
 	return f.rulingOut("the ports, the cables and the peer, which are the same in the class that passes").

@@ -9,6 +9,7 @@ import (
 	"verbstress/internal/engine"
 	"verbstress/internal/node/host"
 	"verbstress/internal/node/protocol"
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -25,7 +26,7 @@ func (r *prober) lookAtWorkers(ctx context.Context) {
 
 // confinement falls back on the agent's memlock limit, which a worker inherits.
 func (o *Observations) confinement(side scenarios.Side) host.Confinement {
-	return valueOr(o.Workers.Get(side), host.Confinement{Memlock: o.Nodes.Get(side).Memlock})
+	return optional.Or(o.Workers.Get(side), host.Confinement{Memlock: o.Nodes.Get(side).Memlock})
 }
 
 // ownFailures leaves out the probes beside a failed case, which may hit a limit only because the case still holds

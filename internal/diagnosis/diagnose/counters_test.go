@@ -44,6 +44,14 @@ func TestAStallIsALostCompletionOnlyIfRetriesWouldHaveShown(t *testing.T) {
 	}
 }
 
+func TestQPsThatAwaitTheirConnectionAreNotBlamedForIt(t *testing.T) {
+	for call, want := range map[string]results.Cause{"": results.CausePeerNotReady, "rdma_accept": results.CauseUnknown} {
+		stall := &results.Observation{Kind: scenarios.KindStall, Side: sideA, Call: call}
+		o := observedOn("mlx5_core", stall, func(_, b *results.Evidence) { b.QPs[0].State = new(ibv.QPInit) })
+		assert.Equal(t, want, Judge(o)[0].Cause, call)
+	}
+}
+
 func TestFlushesAreNoFailureOfAQPsOwn(t *testing.T) {
 	for failed, want := range map[uint64]results.Cause{0: results.CausePeerNotReady, 1: results.CauseUnknown} {
 		o := observedOn("mlx5_core", completion(ibv.RetryExceeded), func(_, b *results.Evidence) {

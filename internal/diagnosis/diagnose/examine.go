@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 )
@@ -33,7 +34,7 @@ const (
 
 // mtu is the application's, as far as the ports allow: some drivers spin on a packet that they cannot send.
 func (r *prober) mtu(on target) int {
-	return min(int(valueOr(r.Settings.MTU, scenarios.Bytes(on.activeMTU()))), on.activeMTU())
+	return min(int(optional.Or(r.Settings.MTU, scenarios.Bytes(on.activeMTU()))), on.activeMTU())
 }
 
 func (r *prober) newProbe(on target, test Test, from scenarios.Side, size int) probe {

@@ -7,6 +7,7 @@ import (
 
 	"verbstress/internal/engine"
 	"verbstress/internal/engine/plan"
+	"verbstress/internal/optional"
 	"verbstress/internal/provider"
 	"verbstress/results"
 	"verbstress/scenarios"
@@ -62,7 +63,7 @@ func proberOfCase(p *engine.Testbed, failed results.CaseRecord) *prober {
 		set.MTU = new(scenarios.Bytes(qp.Attr.PathMTU))
 		set.Timeout, set.RetryCount = new(int(qp.Attr.Timeout)), new(int(qp.Attr.RetryCount))
 	}
-	c.Objects = objectsFor(connect.QPs, valueOr(set.MRs, 1))
+	c.Objects = objectsFor(connect.QPs, optional.Or(set.MRs, 1))
 	r := newProber(p, set, io.Discard)
 	r.addressing.A, r.addressing.B = plan.Addressing(connect.For(view.ends[0])), plan.Addressing(connect.For(view.ends[1]))
 	r.Case, r.Counters.A, r.Counters.B = c, c.Evidence.A.Counters, c.Evidence.B.Counters

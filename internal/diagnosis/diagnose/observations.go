@@ -4,6 +4,7 @@ package diagnose
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"verbstress/internal/diagnosis/doctor"
@@ -270,6 +271,9 @@ func unanswered(seen results.Observation) bool {
 	return hasStatus(seen, ibv.RetryExceeded) || seen.Kind == scenarios.KindStall
 }
 
+// inConnectionManager tells a failure of librdmacm. No request has been posted by then, and the QPs may be in INIT.
+func inConnectionManager(seen results.Observation) bool { return strings.HasPrefix(seen.Call, "rdma_") }
+
 func findSide(match func(scenarios.Side) bool) (scenarios.Side, bool) {
 	return find([]scenarios.Side{sideA, sideB}, match)
 }
@@ -279,11 +283,4 @@ func find[T any](list []T, match func(T) bool) (found T, ok bool) {
 		return list[i], true
 	}
 	return found, false
-}
-
-func valueOr[T any](set *T, otherwise T) T {
-	if set != nil {
-		return *set
-	}
-	return otherwise
 }

@@ -7,6 +7,7 @@ import (
 
 	"verbstress/internal/diagnosis/findings"
 	"verbstress/internal/diagnosis/suspects"
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 )
@@ -35,7 +36,7 @@ func (p *projection) otherLinks(side, peer scenarios.Side, lastProgress time.Dur
 			continue
 		}
 		far := ends[1-at]
-		node, state := p.Nodes.Get(far), valueOr(p.Evidence.Get(far), results.Evidence{})
+		node, state := p.Nodes.Get(far), optional.Or(p.Evidence.Get(far), results.Evidence{})
 		name, third := sideName(node, far), node != p.Nodes.Get(side) && node != p.Nodes.Get(peer)
 		switch result := suspects.ResultOf(t.Traffic); {
 		case slices.Contains(links.Worked, name) || slices.Contains(links.Failed, name):

@@ -11,6 +11,7 @@ import (
 	"verbstress/internal/diagnosis/findings"
 	"verbstress/internal/engine"
 	"verbstress/internal/engine/plan"
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 )
@@ -124,9 +125,9 @@ func (r *prober) attempt(ctx context.Context, on target, p probe, m Measure) Mea
 		m.RoundTrip = time.Duration(judged.Metrics.RoundTrip.P50)
 	}
 	if failure := judged.Failure; failure != nil {
-		m.Failure, m.QPN = failure, valueOr(*judged.QPNumbers.Of(failure.Side), results.QPNumbers{}).Last
+		m.Failure, m.QPN = failure, optional.Or(*judged.QPNumbers.Of(failure.Side), results.QPNumbers{}).Last
 		for _, side := range results.Sides() {
-			evidence := valueOr(*judged.Evidence.Of(side), results.Evidence{})
+			evidence := optional.Or(*judged.Evidence.Of(side), results.Evidence{})
 			r.linkLost = r.linkLost || slices.ContainsFunc(evidence.Counters, isFlap)
 			for _, qp := range evidence.QPs {
 				if own := *judged.QPNumbers.Of(side); own != nil && qp.QPN == own.Last && connected(qp) {

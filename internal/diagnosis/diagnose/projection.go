@@ -3,6 +3,7 @@ package diagnose
 import (
 	"slices"
 
+	"verbstress/internal/optional"
 	"verbstress/internal/provider"
 	"verbstress/results"
 	"verbstress/scenarios"
@@ -39,7 +40,9 @@ func (p *projection) isOwn(seen results.Observation) bool {
 	ofQueue := hasEvent(seen, ibv.EventCQError) || seen.Kind == scenarios.KindPoll
 	ofSide := endsWorker(seen) || seen.Kind == scenarios.KindKernel ||
 		seen.Kind == scenarios.KindAsync && seen.QPN == 0 && !ofQueue
-	shareOf := func(o results.Observation) string { return valueOr(p.connect(o.ConnectStep).For(seen.Side).Share, "") }
+	shareOf := func(o results.Observation) string {
+		return optional.Or(p.connect(o.ConnectStep).For(seen.Side).Share, "")
+	}
 	shared := ofQueue && shareOf(seen) != "" && shareOf(seen) == shareOf(*p.Failure)
 	return slices.Contains(p.ends[:], seen.Side) && (ofSide || shared || p.joinsEnds(p.connect(seen.ConnectStep).Ends()))
 }
@@ -66,7 +69,7 @@ func (p *projection) failedCase() *FailedCase {
 		side := p.ends[i]
 		c.Endpoints.Set(end, p.Endpoints.Get(side))
 		c.Evidence.Set(end, p.evidence(side))
-		c.QPNumbers.Set(end, valueOr(p.QPNumbers.Get(side), results.QPNumbers{}))
+		c.QPNumbers.Set(end, optional.Or(p.QPNumbers.Get(side), results.QPNumbers{}))
 		c.Tallies.Set(end, traffic.Sides.Get(side))
 		c.OtherLinks.Set(end, p.otherLinks(side, p.ends[1-i], lastProgress))
 		if len(p.Sides) > 0 {
@@ -81,7 +84,7 @@ func (p *projection) failedCase() *FailedCase {
 
 // evidence leaves out an end's QPs to further sides, and their requests.
 func (p *projection) evidence(side scenarios.Side) results.Evidence {
-	e := valueOr(p.Evidence.Get(side), results.Evidence{})
+	e := optional.Or(p.Evidence.Get(side), results.Evidence{})
 	if len(p.Sides) <= 2 {
 		return e
 	}

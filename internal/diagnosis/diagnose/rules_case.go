@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -86,7 +87,7 @@ func mtusDiffer(o *Observations) *finding {
 	if !hasPath(a) || !hasPath(b) || a.Attr.PathMTU == b.Attr.PathMTU {
 		return nil
 	}
-	smaller, least, size := sideA, min(a.Attr.PathMTU, b.Attr.PathMTU), valueOr(o.Case.Failure.Size, 0)
+	smaller, least, size := sideA, min(a.Attr.PathMTU, b.Attr.PathMTU), optional.Or(o.Case.Failure.Size, 0)
 	if size <= int64(least) {
 		return nil
 	}
@@ -178,7 +179,7 @@ func requestMalformed(o *Observations) *finding {
 func callRefused(o *Observations) *finding {
 	seen := o.Case.Failure
 	if seen.Kind != scenarios.KindCall || slices.Contains([]string{"EIO", "ETIMEDOUT", "ENODEV"}, seen.Errno) ||
-		seen.Call == "ibv_create_ah" || strings.HasPrefix(seen.Call, "rdma_") ||
+		seen.Call == "ibv_create_ah" || inConnectionManager(seen) ||
 		strings.Contains(seen.Detail, "moving to RTR") {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 
 	"verbstress/internal/node/host"
 	"verbstress/internal/node/protocol"
+	"verbstress/internal/optional"
 	"verbstress/internal/provider"
 	"verbstress/results"
 	"verbstress/scenarios"
@@ -261,7 +262,7 @@ func mtuAbovePort(o *Observations, side scenarios.Side) *finding {
 	} else if len(o.Paths) > 0 {
 		end = o.Paths[0].Endpoints.Get(side)
 	}
-	asked := int(valueOr(o.Settings.MTU, 0))
+	asked := int(optional.Or(o.Settings.MTU, 0))
 	if end.ActiveMTU == 0 || asked <= end.ActiveMTU || overTCP(end) {
 		return nil
 	}

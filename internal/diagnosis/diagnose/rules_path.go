@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"verbstress/internal/engine/plan"
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -20,7 +21,7 @@ var pathRules = []func(*Observations, *Path) *finding{
 
 func probeCorrupted(o *Observations, p *Path) *finding {
 	for _, m := range p.Measures {
-		if f := o.corruption(valueOr(m.Failure, results.Observation{})); f != nil {
+		if f := o.corruption(optional.Or(m.Failure, results.Observation{})); f != nil {
 			return f
 		}
 	}
@@ -269,7 +270,7 @@ func timersTooShort(o *Observations, p *Path) *finding {
 	nominal := func(timeout, retries int) time.Duration {
 		return plan.Nominal(ibv.QPAttr{Timeout: uint8(timeout), RetryCount: uint8(retries)})
 	}
-	timeout, retries := valueOr(o.Settings.Timeout, patientTimeout), valueOr(o.Settings.RetryCount, patientRetries)
+	timeout, retries := optional.Or(o.Settings.Timeout, patientTimeout), optional.Or(o.Settings.RetryCount, patientRetries)
 	side, allowed, gaveUp := sideA, nominal(timeout, retries), p.measure(OwnTimers, sideA).unanswered()
 	if o.Case != nil {
 		side = o.Case.Failure.Side

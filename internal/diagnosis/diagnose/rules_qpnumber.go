@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/bits"
 
+	"verbstress/internal/optional"
 	"verbstress/internal/provider"
 	"verbstress/results"
 	"verbstress/scenarios"
@@ -15,7 +16,7 @@ const pollError = -2
 // takenForXRC goes by the numbers of the QPs that were being polled, and by which library polled them.
 func takenForXRC(o *Observations) *finding {
 	seen, ok := find(o.failures(), func(s results.Observation) bool {
-		return s.Kind == scenarios.KindPoll && valueOr(s.Return, 0) == pollError && !s.Injected
+		return s.Kind == scenarios.KindPoll && optional.Or(s.Return, 0) == pollError && !s.Injected
 	})
 	if !ok {
 		return nil

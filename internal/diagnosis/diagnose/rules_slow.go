@@ -9,6 +9,7 @@ import (
 
 	"verbstress/internal/diagnosis/doctor"
 	"verbstress/internal/node/host"
+	"verbstress/internal/optional"
 	"verbstress/internal/provider"
 	"verbstress/internal/units"
 	"verbstress/results"
@@ -68,7 +69,7 @@ func (c *FailedCase) handicaps() (lines []string) {
 		lines = append(lines, fmt.Sprintf("the traffic lasted only %s, which is too short to reach a steady rate",
 			units.Duration(lasted)))
 	}
-	if size := valueOr(c.Failure.Size, smallMessage); c.missedBandwidth() && size < smallMessage {
+	if size := optional.Or(c.Failure.Size, smallMessage); c.missedBandwidth() && size < smallMessage {
 		lines = append(lines, fmt.Sprintf("messages of %d bytes seldom fill a port", size))
 	}
 	return lines
@@ -160,7 +161,7 @@ func slowSlot(o *Observations, side scenarios.Side) *finding {
 	seen, _ := find(o.Hosts, func(h doctor.Observation) bool { return h.Node == o.node(side) })
 	name := o.Case.Endpoints.Get(side).Device
 	device, _ := find(seen.Snapshot.Devices, func(d host.Device) bool { return d.Name == name })
-	link := valueOr(device.PCI, host.PCI{}).PCILink
+	link := optional.Or(device.PCI, host.PCI{}).PCILink
 	most := link.Gigabits() * 1e9 / 8 * payloadShare
 	if most == 0 || most >= o.Case.Failure.Wanted {
 		return nil
@@ -182,7 +183,7 @@ func smallMTU(o *Observations) *finding {
 	}
 	rate := min(o.portRate(sideA), o.portRate(sideB))
 	ceiling := func(mtu int) float64 { return rate * float64(mtu) / (float64(mtu) + headers) }
-	mtu := min(a.ActiveMTU, b.ActiveMTU, int(valueOr(o.Settings.MTU, largestMTU)))
+	mtu := min(a.ActiveMTU, b.ActiveMTU, int(optional.Or(o.Settings.MTU, largestMTU)))
 	wanted, measured := o.Case.Failure.Wanted, o.Case.Failure.Measured
 	const nearCeiling = 0.8
 	if overTCP(a) || ceiling(mtu)*nearlyAll >= wanted || ceiling(largestMTU)*nearlyAll < wanted ||

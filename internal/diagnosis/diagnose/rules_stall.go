@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"verbstress/internal/optional"
 	"verbstress/internal/provider"
 	"verbstress/results"
 	"verbstress/scenarios"
@@ -29,7 +30,7 @@ func (o *Observations) whyNotReady(side scenarios.Side) string {
 	c := o.Case
 	qp, sender, tcp := c.qp(side), c.qp(side.Other()), overTCP(c.Endpoints.Get(side))
 	waited := slices.ContainsFunc(c.Seen, func(s results.Observation) bool {
-		return s.Side != side && (unanswered(s) || s.Kind == scenarios.KindLoss)
+		return s.Side != side && (unanswered(s) || s.Kind == scenarios.KindLoss) && !inConnectionManager(s)
 	})
 	// A QP that failed in its own work is in error too, but that is an effect.
 	ownFailure := o.rise(side, provider.CounterRequest) > 0 ||
@@ -85,7 +86,7 @@ func noReceivePosted(o *Observations) *finding {
 // sendsOwed says that a stalled side has requests outstanding which the peer has not received.
 func (c *FailedCase) sendsOwed() bool {
 	own, peer := c.Tallies.Get(c.Failure.Side), c.Tallies.Get(c.Failure.Side.Other())
-	return valueOr(c.Failure.Posted, 0) > valueOr(c.Failure.Completed, 0) && peer.Received < own.Posted
+	return optional.Or(c.Failure.Posted, 0) > optional.Or(c.Failure.Completed, 0) && peer.Received < own.Posted
 }
 
 // nothingRetried needs counters on both sides that would have shown a retry.
@@ -105,7 +106,7 @@ func (o *Observations) lostCompletion(summary, ruledOut string) *finding {
 func completionLost(o *Observations) *finding {
 	const carriedOut = "A request was carried out, but its completion never reached the program."
 	switch seen := o.Case.Failure; {
-	case seen.Kind != scenarios.KindStall:
+	case seen.Kind != scenarios.KindStall, inConnectionManager(seen):
 	case seen.Unwoken:
 		return o.lostCompletion("Completions sat in the CQ, and nothing woke the program.",
 			"the path and the peer: the requests did complete").
@@ -132,7 +133,8 @@ func lostInPassing(o *Observations) *finding {
 func neverCompleted(o *Observations) *finding {
 	qp := o.Case.qp(o.Case.Failure.Side)
 	mustEnd := connected(qp) && inState(qp, ibv.QPReadyToSend) && qp.Attr.Timeout != 0 && qp.Attr.MaxRdAtomic != 0
-	if o.Case.Failure.Kind != scenarios.KindStall || !mustEnd || !o.nothingRetried() || !o.pathWorks() {
+	stalled := o.Case.Failure.Kind == scenarios.KindStall && !inConnectionManager(o.Case.Failure)
+	if !stalled || !mustEnd || !o.nothingRetried() || !o.pathWorks() {
 		return nil
 	}
 	return o.lostCompletion("A request was neither completed nor retried.",

@@ -8,6 +8,7 @@ import (
 	"verbstress/internal/diagnosis/findings"
 	"verbstress/internal/engine/plan"
 	"verbstress/internal/node/host"
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -82,19 +83,14 @@ func gidIndex(port host.Port, address netip.Addr, gidType string) *int {
 
 // settingsOf leaves out a 0 that is the default anyway, or that stands for what the driver does not report.
 func settingsOf(attr ibv.QPAttr, transport ibv.QPType, port host.Port) (set scenarios.Attributes) {
-	unlessZero := func(value int) *int {
-		if value == 0 {
-			return nil
-		}
-		return &value
-	}
-	set.SL, set.TrafficClass = unlessZero(int(attr.Address.SL)), unlessZero(int(attr.Address.TrafficClass))
-	set.HopLimit, set.FlowLabel = unlessZero(int(attr.Address.HopLimit)), unlessZero(int(attr.Address.FlowLabel))
+	set.SL, set.TrafficClass = optional.UnlessZero(attr.Address.SL), optional.UnlessZero(attr.Address.TrafficClass)
+	set.HopLimit, set.FlowLabel = optional.UnlessZero(attr.Address.HopLimit), optional.UnlessZero(attr.Address.FlowLabel)
 	if attr.PathMTU >= 256 && attr.PathMTU <= 4096 {
 		set.MTU = new(scenarios.Bytes(attr.PathMTU))
 	}
 	if port.LinkLayer == host.LinkInfiniBand {
-		set.PKey = unlessZero(first(port.PKeys, func(key host.PKey) bool { return key.Index == attr.PKeyIndex }).Value)
+		inUse := first(port.PKeys, func(key host.PKey) bool { return key.Index == attr.PKeyIndex })
+		set.PKey = optional.UnlessZero(inUse.Value)
 	}
 	if transport == ibv.RC && attr.Timeout != 0 {
 		set.Timeout, set.RetryCount = new(int(attr.Timeout)), new(int(attr.RetryCount))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"verbstress/internal/optional"
 	"verbstress/internal/provider"
 	"verbstress/results"
 	"verbstress/scenarios"
@@ -28,13 +29,6 @@ const (
 	defaultHopLimit    = 64
 	defaultQKey        = 0x11111111
 )
-
-func valueOr[T any](set *T, otherwise T) T {
-	if set != nil {
-		return *set
-	}
-	return otherwise
-}
 
 // attributes is one side's QP attributes, but for the PSNs.
 func attributes(connect scenarios.Connect, route Route, side scenarios.Side) (ibv.QPAttr, error) {
@@ -125,7 +119,7 @@ func (l *Link) WithPSNs(random *rand.Rand) results.Pair[ibv.QPAttr] {
 	const psns = 1 << 24
 	attrs := results.Pair[ibv.QPAttr]{A: l.Specs.A.Attr, B: l.Specs.B.Attr}
 	for _, side := range results.Sides() {
-		psn := uint32(valueOr(l.Connect.For(side).PSN, random.IntN(psns)))
+		psn := uint32(optional.Or(l.Connect.For(side).PSN, random.IntN(psns)))
 		attrs.Of(side).SendPSN, attrs.Of(side.Other()).ReceivePSN = psn, psn
 	}
 	return attrs

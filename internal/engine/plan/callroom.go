@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"verbstress/internal/calls"
+	"verbstress/internal/optional"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
 )
@@ -32,9 +33,9 @@ func (l *Link) makeRoomForCalls(end scenarios.Side, steps []*scenarios.Step) {
 	var ops []calls.Constant
 	for _, step := range steps {
 		EachCall(step, func(side scenarios.Side, c *scenarios.Call) {
-			own, sges := side == l.Sides.Get(end), min(max(valueOr(c.SGEs, 1), len(c.Pieces)), device.MaxSGE)
+			own, sges := side == l.Sides.Get(end), min(max(optional.Or(c.SGEs, 1), len(c.Pieces)), device.MaxSGE)
 			spec.Plan.LeastBytes = max(spec.Plan.LeastBytes, calls.LinkBytes)
-			if size := int(valueOr(c.Size, 0)); c.Name == "" && size <= mostCallBytes &&
+			if size := int(optional.Or(c.Size, 0)); c.Name == "" && size <= mostCallBytes &&
 				(own && isLinksOwn(c.MR) || !own && isLinksOwn(c.Remote)) {
 				spec.Plan.LeastBytes = max(spec.Plan.LeastBytes, size)
 			}
@@ -48,7 +49,7 @@ func (l *Link) makeRoomForCalls(end scenarios.Side, steps []*scenarios.Step) {
 			case !own:
 			case c.Verb == "post_recv" && isLinksOwn(c.QP) || c.Verb == "post_srq_recv" && isLinksOwn(c.SRQ):
 				receives.SGEs = max(receives.SGEs, sges)
-				receives.Depth = valueOr(l.Connect.For(end).RecvDepth, max(receives.Depth, calls.LinkQueue))
+				receives.Depth = optional.Or(l.Connect.For(end).RecvDepth, max(receives.Depth, calls.LinkQueue))
 			case (c.Verb == "post_send" || c.Verb == "bind_mw") && isLinksOwn(c.QP):
 				spec.SendSGEs, ops = max(spec.SendSGEs, sges), append(ops, sendOp(c))
 			}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"verbstress/internal/node/pump"
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -57,7 +58,7 @@ func (l *Link) shapes(traffic *scenarios.Traffic) []pump.Shape {
 	var shapes []pump.Shape
 	for _, s := range mix {
 		shape := pump.Shape{
-			Op: opcodes[s.Op], Size: l.Length(valueOr(s.Size, scenarios.Size{Bytes: defaultSize})), SGEs: max(s.SGEs, 1),
+			Op: opcodes[s.Op], Size: l.Length(optional.Or(s.Size, scenarios.Size{Bytes: defaultSize})), SGEs: max(s.SGEs, 1),
 			Weight: max(s.Weight, 1), Fence: s.Fence || traffic.Fence,
 		}
 		shape.Solicited = (s.Solicited || traffic.Solicited) && shape.TakesReceive()
@@ -78,7 +79,7 @@ func (l *Link) flows(step *scenarios.Step) results.Pair[pump.Flow] {
 	shared := pump.Flow{
 		Shapes: l.shapes(traffic), PingPong: traffic.Pattern == scenarios.PingPong, Iters: traffic.Iters,
 		Duration: time.Duration(traffic.Duration), Rate: float64(traffic.Rate) / float64(l.QPs), Burst: traffic.Burst,
-		Warmup: time.Duration(traffic.Warmup), Verify: valueOr(traffic.Verify, true), Multicast: traffic.Multicast,
+		Warmup: time.Duration(traffic.Warmup), Verify: optional.Or(traffic.Verify, true), Multicast: traffic.Multicast,
 	}
 	if shared.Duration > 0 {
 		shared.Iters = 0
@@ -183,7 +184,7 @@ func (l *Link) receives(side scenarios.Side) pump.Receives {
 	if l.Specs.Of(side).SRQ {
 		r.Depth, r.SGEs = max(min(r.Depth, device.MaxSRQWR/l.QPs), 1), min(r.SGEs, max(device.MaxSRQSGE, 1))
 	}
-	r.Depth = valueOr(l.Connect.For(side).RecvDepth, r.Depth)
+	r.Depth = optional.Or(l.Connect.For(side).RecvDepth, r.Depth)
 	return r
 }
 

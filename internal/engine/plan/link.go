@@ -9,6 +9,7 @@ import (
 
 	"verbstress/internal/node/protocol"
 	"verbstress/internal/node/pump"
+	"verbstress/internal/optional"
 	"verbstress/internal/provider"
 	"verbstress/results"
 	"verbstress/scenarios"
@@ -184,7 +185,7 @@ func NewLink(connect scenarios.Connect, uses []*scenarios.Step, route Route, mos
 		spec.Sends += roomForBinds(spec)
 		l.makeRoomForCalls(side, single)
 		safe := len(single) == 0 && !slices.ContainsFunc(spec.Plan.Flows, l.needsOrder)
-		spec.RelaxedOrdering = valueOr(l.Connect.For(side).RelaxedOrdering, safe)
+		spec.RelaxedOrdering = optional.Or(l.Connect.For(side).RelaxedOrdering, safe)
 		if err := l.fit(side); err != nil {
 			return nil, err
 		}
@@ -197,18 +198,18 @@ func (l *Link) describeEnd(side scenarios.Side, mostInline int) error {
 	set, threads := l.Connect.For(side), max(l.Connect.Threads, 1)
 	spec := protocol.LinkSpec{
 		Device: l.Route.Of(side).Device.Name, Attr: attr, Plan: pump.Plan{Transport: l.Transport, NoRNR: l.IWARP()},
-		SRQ: valueOr(set.SRQ, false), HugePages: valueOr(set.HugePages, false),
-		Extended: valueOr(set.API, "") == scenarios.PostWR, IWARP: l.IWARP(),
-		Inline: int(valueOr(set.Inline, 0)), MRs: valueOr(set.MRs, 1), PinFromEnd: side == scenarios.SideB,
+		SRQ: optional.Or(set.SRQ, false), HugePages: optional.Or(set.HugePages, false),
+		Extended: optional.Or(set.API, "") == scenarios.PostWR, IWARP: l.IWARP(),
+		Inline: int(optional.Or(set.Inline, 0)), MRs: optional.Or(set.MRs, 1), PinFromEnd: side == scenarios.SideB,
 	}
 	if spec.Inline == int(scenarios.InlineMax) {
 		spec.Inline = mostInline
 	}
-	if valueOr(set.Memory, "") == scenarios.CUDAMemory {
+	if optional.Or(set.Memory, "") == scenarios.CUDAMemory {
 		// The CPU would copy an inline message.
-		spec.Memory, spec.Inline = protocol.MemorySpec{CUDA: true, GPU: valueOr(set.GPU, protocol.NearestGPU)}, 0
+		spec.Memory, spec.Inline = protocol.MemorySpec{CUDA: true, GPU: optional.Or(set.GPU, protocol.NearestGPU)}, 0
 	}
-	spec.Memory.OnDemand = valueOr(set.Memory, "") == scenarios.OnDemandMemory
+	spec.Memory.OnDemand = optional.Or(set.Memory, "") == scenarios.OnDemandMemory
 	for lane := range threads {
 		spec.Lanes = append(spec.Lanes, (l.QPs+threads-1-lane)/threads)
 	}

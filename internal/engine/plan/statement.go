@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"verbstress/internal/calls"
+	"verbstress/internal/optional"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
 )
@@ -170,7 +171,7 @@ func (w *lowering) handle(slot string) *calls.Operand {
 func (w *lowering) remote() *calls.Object { return w.objectAt(w.end.Other(), calls.MR, w.Remote) }
 
 func (w *lowering) key(of *calls.Object, plus int) *calls.Operand {
-	return cmp.Or(w.given("rkey"), fact(of, calls.RKey, plus+valueOr(w.RKeyOffset, 0)))
+	return cmp.Or(w.given("rkey"), fact(of, calls.RKey, plus+optional.Or(w.RKeyOffset, 0)))
 }
 
 // flagsIf is the constants of a slot whose condition holds, in the order given.
@@ -279,7 +280,7 @@ func (w *lowering) access() *calls.Operand {
 // sges cuts the memory into equal pieces, of which the last takes the rest, unless the call lists its own.
 func (w *lowering) sges() (list []calls.SGE) {
 	pieces, size := w.Pieces, scenarios.Bytes(w.size().Number)
-	if count := scenarios.Bytes(valueOr(w.SGEs, 1)); len(pieces) == 0 {
+	if count := scenarios.Bytes(optional.Or(w.SGEs, 1)); len(pieces) == 0 {
 		for i := range count {
 			pieces = append(pieces, scenarios.Piece{Offset: i * (size / count), Size: new(size / count)})
 		}
@@ -291,7 +292,7 @@ func (w *lowering) sges() (list []calls.SGE) {
 		region := cmp.Or(piece.MR, w.MR)
 		sge := calls.SGE{
 			Address: fact(w.object(calls.MR, region), calls.Address, w.Offset+piece.Offset),
-			LKey:    fact(w.object(calls.MR, region), calls.LKey, 0), Length: uint32(valueOr(piece.Size, size)),
+			LKey:    fact(w.object(calls.MR, region), calls.LKey, 0), Length: uint32(optional.Or(piece.Size, size)),
 		}
 		if key := cmp.Or(piece.LKey, w.LKey); key != nil {
 			sge.LKey = number(*key)

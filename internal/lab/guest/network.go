@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"verbstress/internal/lab/wire"
+	"verbstress/internal/provider"
 )
 
 const portTimeout = 30 * time.Second
@@ -83,9 +84,8 @@ func configure(nic wire.NIC, links []netlink.Link) error {
 // avoidDrainDeadlock has a thread receive the interface's frames. From Linux 7 on, freeing a frame of virtio_net can
 // run the receive softirq, and rxe frees frames under a lock which that softirq takes. See rxe-drain-deadlock.
 func avoidDrainDeadlock(name string) error {
-	var major int
-	if _, err := fmt.Sscanf(read("/proc/sys/kernel/osrelease"), "%d.", &major); err != nil || major < 7 {
-		return err
+	if provider.KernelSeries(read("/proc/sys/kernel/osrelease"))[0] < 7 {
+		return nil
 	}
 	return os.WriteFile("/sys/class/net/"+name+"/threaded", []byte("1"), 0)
 }

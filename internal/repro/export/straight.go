@@ -3,6 +3,7 @@ package export
 import (
 	"verbstress/internal/calls"
 	"verbstress/internal/engine/plan"
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -93,7 +94,7 @@ func (g *generator) creations(l *plan.Link, end scenarios.Side) []scenarios.Call
 	cq := scenarios.Call{Verb: "create_cq", Name: own, Entries: new(sends + receives.Depth)}
 	qp := scenarios.Call{
 		Verb: "create_qp", Name: own, Sends: &sends, Receives: new(receives.Depth),
-		SGEs: new(max(spec.SendSGEs, receives.SGEs)), MaxInline: unlessZero(spec.Inline),
+		SGEs: new(max(spec.SendSGEs, receives.SGEs)), MaxInline: optional.UnlessZero(spec.Inline),
 	}
 	list := []scenarios.Call{{Verb: "alloc_pd", Name: own}, region}
 	if g.awaitsCQEvents {
@@ -104,11 +105,4 @@ func (g *generator) creations(l *plan.Link, end scenarios.Side) []scenarios.Call
 		qp.SRQ, qp.Receives = own, new(0)
 	}
 	return append(list, cq, qp)
-}
-
-func unlessZero(n int) *int {
-	if n == 0 {
-		return nil
-	}
-	return &n
 }

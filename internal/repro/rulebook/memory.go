@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"verbstress/internal/calls"
+	"verbstress/internal/optional"
 )
 
 var everyRight = []string{"local_write", "remote_write", "remote_read", "remote_atomic", "mw_bind"}
@@ -90,7 +91,7 @@ func (m *model) local() span {
 	if m.call.Size != nil {
 		bytes = int64(*m.call.Size)
 	}
-	if valueOr(m.call.SGEs, 1) == 0 {
+	if optional.Or(m.call.SGEs, 1) == 0 {
 		bytes = 0
 	}
 	// A link's region grows to hold a longer call.
@@ -102,7 +103,7 @@ func (m *model) fill() {
 	at := m.local()
 	m.invalid = m.invalid || !at.fits() || at.of.presence == perhaps || m.beside && at.of.own
 	m.disturb()
-	at.store(store{known: true, pattern: valueOr(m.call.Pattern, 1), skip: int64(m.call.Skip)})
+	at.store(store{known: true, pattern: optional.Or(m.call.Pattern, 1), skip: int64(m.call.Skip)})
 }
 
 func (m *model) check() bool {

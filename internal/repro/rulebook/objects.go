@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"verbstress/internal/calls"
+	"verbstress/internal/optional"
 	"verbstress/results"
 	"verbstress/scenarios"
 )
@@ -62,7 +63,7 @@ func (m *model) begin(connect *scenarios.Connect) {
 		pd, cq := m.add(side, calls.PD, ""), m.add(side, calls.CQ, "")
 		m.add(side, calls.MR, "", pd).region = newRegion(calls.LinkBytes, nil)
 		var srq *object
-		if valueOr(set.SRQ, false) {
+		if optional.Or(set.SRQ, false) {
 			srq = m.add(side, calls.SRQ, "", pd)
 		}
 		if transport == scenarios.UD {
@@ -71,7 +72,7 @@ func (m *model) begin(connect *scenarios.Connect) {
 		qp := m.add(side, calls.QP, "", pd, cq, srq)
 		qp.queuePair = queuePair{
 			transport: transport, state: "rts", sendCQ: cq, receiveCQ: cq, srq: srq, grants: everyRight,
-			inline: int(valueOr(set.Inline, 0)), wasReady: true,
+			inline: int(optional.Or(set.Inline, 0)), wasReady: true,
 		}
 		qps = append(qps, qp)
 	}
@@ -116,7 +117,7 @@ func (m *model) create(kind calls.Kind) {
 	switch kind {
 	case calls.CQ:
 		needs = []*object{m.useIfNamed(calls.Channel, c.Channel)}
-		m.invalid = m.invalid || valueOr(c.Entries, calls.LinkQueue) < calls.LinkQueue
+		m.invalid = m.invalid || optional.Or(c.Entries, calls.LinkQueue) < calls.LinkQueue
 	case calls.QP:
 		needs = []*object{
 			m.use(calls.PD, c.PD), m.use(calls.CQ, c.SendCQ), m.use(calls.CQ, c.RecvCQ), m.useIfNamed(calls.SRQ, c.SRQ),
@@ -136,7 +137,7 @@ func (m *model) create(kind calls.Kind) {
 	o := m.add(m.side, kind, c.Name, slices.Clone(needs)...)
 	switch kind {
 	case calls.MR:
-		o.region = newRegion(int64(valueOr(c.Size, calls.LinkBytes)), c.Access)
+		o.region = newRegion(int64(optional.Or(c.Size, calls.LinkBytes)), c.Access)
 		m.keysMade++
 	case calls.MW:
 		o.region, o.windowType = region{}, cmp.Or(c.Type, 2)
@@ -146,7 +147,7 @@ func (m *model) create(kind calls.Kind) {
 	case calls.QP:
 		o.queuePair = queuePair{
 			transport: cmp.Or(c.Transport, m.connect.Transport, scenarios.RC), state: "reset", sendCQ: needs[1],
-			receiveCQ: needs[2], srq: needs[3], inline: valueOr(c.MaxInline, 0),
+			receiveCQ: needs[2], srq: needs[3], inline: optional.Or(c.MaxInline, 0),
 		}
 	default:
 	}
@@ -196,7 +197,7 @@ func (m *model) destroy(kind calls.Kind) {
 }
 
 func (m *model) resizeCQ() {
-	m.invalid = m.invalid || valueOr(m.call.Entries, calls.LinkQueue) < calls.LinkQueue
+	m.invalid = m.invalid || optional.Or(m.call.Entries, calls.LinkQueue) < calls.LinkQueue
 	cq := m.use(calls.CQ, m.call.CQ)
 	if m.must("a CQ can be resized to hold what is in it", m.handles(cq)) && m.providerOf(cq).RefusesSameCQSize {
 		m.call.Allow = []string{calls.Any} // The CQ works on either way.
@@ -205,7 +206,7 @@ func (m *model) resizeCQ() {
 
 func (m *model) modifySRQ() {
 	srq := m.use(calls.SRQ, m.call.SRQ)
-	m.invalid = m.invalid || valueOr(m.call.Receives, calls.LinkQueue) < calls.LinkQueue || srq.own && m.beside
+	m.invalid = m.invalid || optional.Or(m.call.Receives, calls.LinkQueue) < calls.LinkQueue || srq.own && m.beside
 	// A limit above the size is an error, and the link's own SRQ may be small.
 	m.must("an SRQ can be armed, and resized to hold what is in it", m.handles(srq) && (!srq.own || m.call.Limit == nil))
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"verbstress/internal/calls"
+	"verbstress/internal/optional"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
 )
@@ -55,7 +56,7 @@ func (m *model) post() {
 		m.invalid = m.invalid || r.op != "send" && r.op != "send_imm"
 	}
 	plain := m.calm && !m.doomed && m.handles(qp) && qp.transport == scenarios.RC && c.Times <= 1 && c.LKey == nil &&
-		c.RKey == nil && valueOr(c.SGEs, 1) <= 2 && (qp.own || valueOr(c.SGEs, 1) <= 1) &&
+		c.RKey == nil && optional.Or(c.SGEs, 1) <= 2 && (qp.own || optional.Or(c.SGEs, 1) <= 1) &&
 		!slices.ContainsFunc(m.inFlight, func(earlier *request) bool { return earlier.qp != qp })
 	if r.op == "local_inv" || r.op == "send_inv" {
 		defer m.mindInvalidation()
@@ -161,7 +162,7 @@ func (m *model) localAccess(r *request) verdict {
 	switch {
 	case r.op == "read" && (m.onAdapter() && r.local.bytes == 0 || m.IWARP && !r.local.of.has("remote_write")):
 		return unsure // On iWARP, a read's answer may need the right that a write would.
-	case m.call.Inline || valueOr(m.call.SGEs, 1) == 0:
+	case m.call.Inline || optional.Or(m.call.SGEs, 1) == 0:
 		return granted
 	case r.local.bytes == 0:
 		return unsure // To some adapters a length of 0 is the longest.
@@ -198,10 +199,10 @@ func (m *model) perform(r *request) {
 		case remote != granted:
 		case withheld && m.providerOf(r.qp.peer).KeepsQPRights, r.isAtomic() && r.target.of.kind == calls.MW && m.onAdapter():
 			remote = unsure
-		case withheld || valueOr(c.RKeyOffset, 0) != 0:
+		case withheld || optional.Or(c.RKeyOffset, 0) != 0:
 			remote = denied
 		}
-		if valueOr(c.RKeyOffset, 0) != 0 && r.target.of.kind == calls.MW && r.target.of.memory == nil ||
+		if optional.Or(c.RKeyOffset, 0) != 0 && r.target.of.kind == calls.MW && r.target.of.memory == nil ||
 			remote == denied && r.target.bytes == 0 || r.isAtomic() && (r.local.bytes != 8 || r.target.from()%8 != 0) {
 			remote = unsure
 		}
@@ -303,7 +304,7 @@ func (m *model) deliver(r *request) {
 
 // invalidates frees a window, if that is sure to work.
 func (m *model) invalidates(window, through *object) bool {
-	if window.presence != there || window.boundBy != through || valueOr(m.call.RKeyOffset, 0) != 0 {
+	if window.presence != there || window.boundBy != through || optional.Or(m.call.RKeyOffset, 0) != 0 {
 		m.anything()
 		return false
 	}

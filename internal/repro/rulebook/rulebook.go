@@ -4,7 +4,6 @@
 package rulebook
 
 import (
-	"cmp"
 	"slices"
 
 	"verbstress/internal/calls"
@@ -213,5 +212,3 @@ func (m *model) disturb() {
 		m.giveUp()
 	}
 }
-
-func valueOr[T any](set *T, otherwise T) T { return *cmp.Or(set, &otherwise) }

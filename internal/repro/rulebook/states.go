@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"verbstress/internal/calls"
+	"verbstress/internal/optional"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
 )
@@ -134,7 +135,7 @@ const (
 
 func (m *model) awaitDrained() {
 	at := slices.IndexFunc(m.all, func(o *object) bool { return o.side == m.side && o.state == "sqd" && o.draining })
-	isDue := at >= 0 && m.all[at].notifies && valueOr(m.call.Event, 0) == ibv.EventSQDrained &&
+	isDue := at >= 0 && m.all[at].notifies && optional.Or(m.call.Event, 0) == ibv.EventSQDrained &&
 		!slices.ContainsFunc(m.all[at+1:], func(o *object) bool { return o.draining })
 	if m.must(drainRule, isDue) {
 		m.all[at].draining = false

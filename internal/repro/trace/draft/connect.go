@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"strings"
 
+	"verbstress/internal/optional"
 	"verbstress/internal/repro/trace/job"
 	"verbstress/scenarios"
 	"verbstress/verbs/ibv"
@@ -80,15 +81,15 @@ func attributesOf(e *job.End) (set scenarios.Attributes) {
 	if e.Ready.IsZero() || e.Endpoint.GIDType == ibv.GIDIWARP {
 		return set
 	}
-	set.SL, set.TrafficClass = unlessZero(address.SL), unlessZero(address.TrafficClass)
+	set.SL, set.TrafficClass = optional.UnlessZero(address.SL), optional.UnlessZero(address.TrafficClass)
 	if address.Global {
 		set.HopLimit = new(int(address.HopLimit))
 	}
 	if !e.To.IsValid() { // librdmacm makes a flow label from each connection's ports.
-		set.FlowLabel = unlessZero(address.FlowLabel)
+		set.FlowLabel = optional.UnlessZero(address.FlowLabel)
 	}
 	if e.PKey&defaultPartition != defaultPartition {
-		set.PKey = unlessZero(e.PKey)
+		set.PKey = optional.UnlessZero(e.PKey)
 	}
 	if e.Transport != ibv.UD && attr.PathMTU > 0 {
 		set.MTU = new(scenarios.Bytes(attr.PathMTU))
@@ -102,13 +103,6 @@ func attributesOf(e *job.End) (set scenarios.Attributes) {
 		set.RNRRetry, set.MaxRdAtomic = new(int(attr.RNRRetry)), new(int(attr.MaxRdAtomic))
 	}
 	return set
-}
-
-func unlessZero[T uint8 | uint32 | int](value T) *int {
-	if value == 0 {
-		return nil
-	}
-	return new(int(value))
 }
 
 // takeShared moves the settings that two ends agree on out of both.
