@@ -130,7 +130,7 @@ func (l *Lab) prepareGuests(ctx context.Context) (err error) {
 	}
 	if l.config.Adapter == provider.SIW {
 		l.fabric.RDMAOverTCP = true
-		if err := l.kernel.EnsureSIW(ctx, l.config.Log); err != nil {
+		if l.kernel, err = l.kernel.WithSIW(ctx, l.config.Log); err != nil {
 			return err
 		}
 	}

@@ -145,9 +145,27 @@ func fingerprint(paths []string) (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)[:8]), nil
 }
 
-// cached builds the entry if it is missing. An entry appears by one rename, so readers need no lock.
+// cached unpacks src, unless the cache has it.
 func cached(ctx context.Context, cache string, src source, log io.Writer) (Kernel, error) {
-	dir := filepath.Join(cache, src.key)
+	return entry(ctx, filepath.Join(cache, src.key), func(stage string) error {
+		root := filepath.Join(stage, "unpacked")
+		if err := os.Mkdir(root, 0o755); err != nil {
+			return err
+		}
+		err := src.unpack(ctx, root, log)
+		if err == nil {
+			err = prepare(ctx, root, stage)
+		}
+		if err != nil && src.local && ctx.Err() == nil && !errors.Is(err, hosttool.ErrMissing) {
+			return exit.Usage(err)
+		}
+		return errors.Join(err, os.RemoveAll(root))
+	})
+}
+
+// entry opens dir, which it first has fill make if it is missing. An entry appears by one rename, so readers need no lock.
+// Its files must never be replaced: a running guest cannot read a file that it has cached once the host has done so.
+func entry(ctx context.Context, dir string, fill func(stage string) error) (Kernel, error) {
 	if k, err := open(dir); err == nil {
 		return k, nil
 	}
@@ -165,21 +183,14 @@ func cached(ctx context.Context, cache string, src source, log io.Writer) (Kerne
 		_ = os.RemoveAll(old)
 	}
 	stage := fmt.Sprintf("%s.partial%d", dir, os.Getpid())
-	root := filepath.Join(stage, "unpacked")
 	defer os.RemoveAll(stage)
-	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(root, 0o755)); err != nil {
+	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(stage, 0o755)); err != nil {
 		return Kernel{}, err
 	}
-	if err = src.unpack(ctx, root, log); err == nil {
-		err = prepare(ctx, root, stage)
+	if err := fill(stage); err != nil {
+		return Kernel{}, err
 	}
-	if err != nil && src.local && ctx.Err() == nil && !errors.Is(err, hosttool.ErrMissing) {
-		return Kernel{}, exit.Usage(err)
-	}
-	if err == nil {
-		err = errors.Join(os.RemoveAll(root), os.Rename(stage, dir))
-	}
-	if err != nil {
+	if err := os.Rename(stage, dir); err != nil {
 		return Kernel{}, err
 	}
 	return open(dir)

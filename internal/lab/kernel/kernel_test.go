@@ -156,3 +156,33 @@ func FuzzPayload(f *testing.F) {
 		}
 	})
 }
+
+func TestAnAddedModuleReplacesNoFileThatGuestsHave(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	plain, err := Get(t.Context(), buildTree(t, bootModules), io.Discard)
+	require.NoError(t, err)
+	index := filepath.Join(plain.Modules(), "modules.dep.bin")
+	before, err := os.Stat(index)
+	require.NoError(t, err)
+
+	_, err = plain.withModule(t.Context(), "added", func(string) error { return io.ErrUnexpectedEOF })
+	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+	builds := 0
+	for range 2 {
+		with, err := plain.withModule(t.Context(), "added", func(to string) error {
+			builds++
+			_, err := run(t.Context(), "", []byte("int added;"), "cc", "-c", "-x", "c", "-o", to, "-")
+			return err
+		})
+		require.NoError(t, err)
+		_, err = with.howToLoad(t.Context(), "added")
+		require.NoError(t, err)
+	}
+	assert.Equal(t, 1, builds)
+
+	after, err := os.Stat(index)
+	require.NoError(t, err)
+	assert.True(t, os.SameFile(before, after))
+	_, err = plain.howToLoad(t.Context(), "added")
+	assert.Error(t, err)
+}

@@ -15,24 +15,38 @@ import (
 
 const siwSource = "drivers/infiniband/sw/siw"
 
-// EnsureSIW gives the kernel the software iWARP driver, which Debian does not package. It builds the module once,
-// from the distribution's own source and headers, and keeps it in the cache entry.
-func (k Kernel) EnsureSIW(ctx context.Context, log io.Writer) error {
-	held, err := lock(ctx, k.dir+".lock")
+// WithSIW returns the kernel with the software iWARP driver, which Debian does not package. It builds the module once,
+// from the distribution's own source and headers.
+func (k Kernel) WithSIW(ctx context.Context, log io.Writer) (Kernel, error) {
+	with, err := k.withModule(ctx, "siw", func(to string) error { return k.buildSIW(ctx, to, log) })
 	if err != nil {
-		return fmt.Errorf("lock the kernel cache: %w", err)
+		return Kernel{}, fmt.Errorf("kernel %s has no siw, and building it failed: %w", k.Release, err)
 	}
-	defer held.Close()
-	if _, err := k.howToLoad(ctx, "siw"); err == nil {
-		return nil
-	}
-	if err := k.buildSIW(ctx, log); err != nil {
-		return fmt.Errorf("kernel %s has no siw, and building it failed: %w", k.Release, err)
-	}
-	return nil
+	return with, nil
 }
 
-func (k Kernel) buildSIW(ctx context.Context, log io.Writer) error {
+// withModule adds a module that k lacks to an entry of its own, which shares k's files by hard links.
+func (k Kernel) withModule(ctx context.Context, name string, build func(to string) error) (Kernel, error) {
+	if _, err := k.howToLoad(ctx, name); err == nil {
+		return k, nil
+	}
+	return entry(ctx, filepath.Join(k.dir, "with-"+name), func(stage string) error {
+		if _, err := run(ctx, k.dir, nil, "cp", "-al", "release", "image", "boot", "lib", stage); err != nil {
+			return err
+		}
+		extra := filepath.Join(Kernel{Release: k.Release, dir: stage}.Modules(), "extra")
+		if err := os.MkdirAll(extra, 0o755); err != nil {
+			return err
+		}
+		if err := build(filepath.Join(extra, name+".ko")); err != nil {
+			return err
+		}
+		_, err := run(ctx, "", nil, "depmod", "-b", stage, k.Release)
+		return err
+	})
+}
+
+func (k Kernel) buildSIW(ctx context.Context, to string, log io.Writer) error {
 	if err := hosttool.Require("apt-get", "dpkg-deb", "tar", "xz", "make", "gcc", "strip"); err != nil {
 		return err
 	}
@@ -61,15 +75,7 @@ func (k Kernel) buildSIW(ctx context.Context, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	installed := filepath.Join(k.Modules(), "extra", "siw.ko")
-	if err := os.MkdirAll(filepath.Dir(installed), 0o755); err != nil {
-		return err
-	}
-	_, err = run(ctx, "", nil, "strip", "--strip-debug", "-o", installed, filepath.Join(stage, siwSource, "siw.ko"))
-	if err != nil {
-		return err
-	}
-	_, err = run(ctx, "", nil, "depmod", "-b", k.dir, k.Release)
+	_, err = run(ctx, "", nil, "strip", "--strip-debug", "-o", to, filepath.Join(stage, siwSource, "siw.ko"))
 	return err
 }
 
