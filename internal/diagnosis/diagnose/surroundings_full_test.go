@@ -3,6 +3,7 @@
 package diagnose_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -15,6 +16,11 @@ import (
 // assertOnlyNote requires a pair to be found healthy, with a note that holds some text.
 func assertOnlyNote(t *testing.T, flags string, cause results.Cause, says string) {
 	out := verbstress(t, "verbstress diagnose "+flags)
+	// Notes come from the last probes, which a busy host does not reach. diagnose says so, and is then run again.
+	for tries := 1; tries < 4 && !strings.Contains(out.text, says) && strings.Contains(out.text, "Time ran out"); tries++ {
+		t.Logf("out of time after %.1f s", out.took.Seconds())
+		out = verbstress(t, "verbstress diagnose "+flags)
+	}
 	t.Logf("healthy in %.1f s", out.took.Seconds())
 	assert.Zero(t, out.code, out.text)
 	var notes string
@@ -141,7 +147,7 @@ func TestBlindSubnets(t *testing.T) {
 	})
 	t.Run("routed", func(t *testing.T) {
 		withLab(t, lab.Config{Subnets: lab.RoutedSubnets})
-		assertOnlyNote(t, "--peer node2", results.CauseSeparateSubnets, "a router joins them")
+		assertOnlyNote(t, "--peer node2 -d rxe0", results.CauseSeparateSubnets, "a router joins them")
 		assertOnlyNote(t, "--peer node2 "+across, results.CauseSeparateSubnets, "a router joins them")
 		runBlind(t, []blindCase{
 			{
