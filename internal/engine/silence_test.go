@@ -35,6 +35,7 @@ func stopped(t *testing.T, port int, script string) results.Run {
 	defer shell(t, 2, fmt.Sprintf("kill $(cat agent-%d)", port))
 	return parseRun(t, shell(t, 1, fmt.Sprintf(`mkdir stop-%d; echo '%s' >stop-%[1]d/stream.yaml
 		agent="verbstress lab on node2 -- sh -c"; agent_pid='$(cat /tmp/agent-%[1]d)'
+		hung_up() { ! grep -q ':%04[1]X 01 ' /proc/net/tcp /proc/net/tcp6; }
 		verbstress lab on node2 -- sh -c "until grep -q ':%04[1]X .* 0A ' /proc/net/tcp6; do sleep 0.1; done"
 		verbstress run --peer node2:%[1]d --out stop-%[1]d stop-%[1]d/stream.yaml pingpong >/dev/null 2>&1 & pid=$!
 		soon 'grep -q interval stop-%[1]d/*/record.jsonl 2>/dev/null'
@@ -54,8 +55,9 @@ func TestStandingStillIsNotDying(t *testing.T) {
 			"verbstress itself was stopped",
 		},
 		{
-			"the coordinator, past its lease", "kill -STOP $pid; sleep 23; kill -CONT $pid", results.VerdictError,
-			"verbstress itself was stopped",
+			// An agent leaves its own pauses out of the lease, so on a busy host that takes longer.
+			"the coordinator, past its lease", "kill -STOP $pid; sleep 20; soon hung_up; kill -CONT $pid",
+			results.VerdictError, "verbstress itself was stopped",
 		},
 		{"the peer's agent", `$agent "kill -STOP $agent_pid; sleep 11; kill -CONT $agent_pid"`, results.VerdictPass, ""},
 	} {
