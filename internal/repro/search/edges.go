@@ -104,7 +104,8 @@ func (s *shrinker) bisect(set setting, passing, failing int64) int64 {
 			}
 		}
 		// The whole result rests on this one pass, so a failure that may not come gets more tries there.
-		if s.tries == 1 || passing == outer || s.askTimes(set.withNumber(s.best, passing), 2*s.tries) != fails {
+		tries := s.triesToPass()
+		if tries == 1 || passing == outer || s.askTimes(set.withNumber(s.best, passing), 2*tries) != fails {
 			break
 		}
 		passing, failing = outer, passing

@@ -234,6 +234,25 @@ func TestAHuntFindsACollapse(t *testing.T) {
 	assert.Contains(t, h.Findings[0].Sentence, "needs operation read and SGE count ≥ 3;")
 }
 
+func TestACollapseKeepsItsEdgeWhenABusyHostHidesIt(t *testing.T) {
+	for hidden := range 4 {
+		left := hidden
+		o := &oracle{bug: healthy, delay: func(r request) time.Duration {
+			if r.sges == 3 && left > 0 {
+				left--
+			} else if r.sges >= 3 {
+				return time.Second
+			}
+			return 0
+		}}
+		first, err := o.try(t.Context(), parse(t, "steps: [connect, traffic: {sges: 8}]"), 1, nil)
+		require.NoError(t, err)
+		slow, err := o.experimenter().judgeSpeed(t.Context(), first)
+		require.NoError(t, err)
+		assert.Contains(t, shrink(t.Context(), o.experimenter(), slow).Sentence, "needs SGE count ≥ 3", hidden)
+	}
+}
+
 func TestACollapseThatDoesNotComeAgainIsNoFinding(t *testing.T) {
 	unconfirmed := 0
 	// A scenario has several steps, so which of these lasts for just the turns of one comparison depends on the draw.

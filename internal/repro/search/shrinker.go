@@ -150,7 +150,15 @@ func (s *shrinker) tellProgress() {
 	}
 }
 
-func (s *shrinker) ask(all steps) answer { return s.askTimes(all, s.tries) }
+func (s *shrinker) ask(all steps) answer { return s.askTimes(all, s.triesToPass()) }
+
+// triesToPass never trusts one run for a collapse, which a host that is busy during the neighbour's turn hides.
+func (s *shrinker) triesToPass() int {
+	if s.failure.Kind == kindCollapse {
+		return max(s.tries, 2)
+	}
+	return s.tries
+}
 
 func (s *shrinker) askTimes(all steps, tries int) answer {
 	if s.stopped != nil || len(all) == 0 || s.caseOf(all).Check() != nil || !s.isSound(all) {
