@@ -148,9 +148,13 @@ func TestTheRecordOutlivesTheProgramAndTheTracer(t *testing.T) {
 		assert.EqualValues(r, 8, c.Messages, text)
 	})
 	onEach(t, "kill-both", func(r rig) {
-		ended, c, text := r.traceOwn("", "kill-both")
-		assert.Equal(r, 137, ended.code, text)
-		assert.EqualValues(r, 8, c.Messages, text)
+		ended := r.shell(1, `verbstress trace --out traces -- ../program stay & pid=$!
+			for i in $(seq 60); do sleep 1; verbstress report --format json traces | grep -q '"messages":8,' && break; done
+			kill -KILL $pid; wait $pid`)
+		assert.Equal(r, 137, ended.code, ended.output)
+		run, text := r.report("traces")
+		require.Len(r, run.Cases, 1, text)
+		assert.EqualValues(r, 8, run.Cases[0].Messages, text)
 		assert.Contains(r, text, "incomplete")
 	})
 }

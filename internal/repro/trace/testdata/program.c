@@ -269,8 +269,8 @@ int main(int argc, char **argv)
 		connect_to(&b, &a);
 	if (is("crash") || is("killed"))
 		raise(is("crash") ? SIGSEGV : SIGKILL);
-	if (is("kill-both"))
-		sleep(2), kill(getppid(), SIGKILL), pause();
+	if (is("stay"))
+		pause();
 	ibv_destroy_qp(a.qp);
 	ibv_destroy_qp(b.qp);
 	return !well;
