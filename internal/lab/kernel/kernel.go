@@ -163,8 +163,8 @@ func cached(ctx context.Context, cache string, src source, log io.Writer) (Kerne
 	})
 }
 
-// entry opens dir, which it first has fill make if it is missing. An entry appears by one rename, so readers need no lock.
-// Its files must never be replaced: a running guest cannot read a file that it has cached once the host has done so.
+// entry opens dir, and has fill make it if it is missing. An entry appears by one rename, so readers need no lock.
+// Its files must never be replaced, since a running guest would mix the new ones with what it has cached.
 func entry(ctx context.Context, dir string, fill func(stage string) error) (Kernel, error) {
 	if k, err := open(dir); err == nil {
 		return k, nil
