@@ -47,13 +47,18 @@ func prepare(ctx context.Context, root, dir string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := run(ctx, "", nil, "depmod", "-b", dir, k.Release); err != nil {
+	if err := k.indexModules(ctx); err != nil {
 		return err
 	}
 	if err := writeBootModules(ctx, k); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, "release"), []byte(k.Release), 0o644)
+}
+
+func (k Kernel) indexModules(ctx context.Context) error {
+	_, err := run(ctx, "", nil, "depmod", "-b", k.dir, k.Release)
+	return err
 }
 
 // matches is a glob under root, whose own name may hold any character.

@@ -34,15 +34,15 @@ func (k Kernel) withModule(ctx context.Context, name string, build func(to strin
 		if _, err := run(ctx, k.dir, nil, "cp", "-al", "release", "image", "boot", "lib", stage); err != nil {
 			return err
 		}
-		extra := filepath.Join(Kernel{Release: k.Release, dir: stage}.Modules(), "extra")
+		staged := Kernel{Release: k.Release, dir: stage}
+		extra := filepath.Join(staged.Modules(), "extra")
 		if err := os.MkdirAll(extra, 0o755); err != nil {
 			return err
 		}
 		if err := build(filepath.Join(extra, name+".ko")); err != nil {
 			return err
 		}
-		_, err := run(ctx, "", nil, "depmod", "-b", stage, k.Release)
-		return err
+		return staged.indexModules(ctx)
 	})
 }
 
