@@ -166,6 +166,8 @@ func (m *model) create(kind calls.Kind) {
 func (m *model) destroy(kind calls.Kind) {
 	c := m.call
 	o := m.use(kind, cmp.Or(c.PD, c.MR, c.MW, c.Channel, c.CQ, c.SRQ, c.QP, c.AH, c.Membership))
+	// Linux locks an object even for a destroy that it refuses, and fails the traffic's calls on it with EBUSY.
+	m.keepOffTraffic(o)
 	needed, held := gone, false
 	for _, other := range m.all {
 		if slices.Contains(other.needs, o) {
@@ -182,8 +184,7 @@ func (m *model) destroy(kind calls.Kind) {
 	if needed == there && m.must(rule, m.handles(o), calls.AnyError) {
 		return
 	}
-	// Traffic needs its objects, and an address handle may point into its PD.
-	m.invalid = m.invalid || o.own && m.beside || kind == calls.PD && held
+	m.invalid = m.invalid || kind == calls.PD && held // An address handle may point into its PD.
 	if kind == calls.QP && (len(o.receives) > 0 || m.IWARP && o.own) || kind == calls.QP && o.srq != nil && m.busy() {
 		m.giveUp() // What it has posted may or may not complete, and an iWARP peer loses its connection.
 	}

@@ -197,7 +197,7 @@ func (m *model) providerOf(o *object) provider.Provider { return m.Providers.Get
 // onAdapter is for an outcome that firmware decides, and that some adapter is reported to get wrong.
 func (m *model) onAdapter() bool { return !m.Providers.A.Software || !m.Providers.B.Software }
 
-// keepOffTraffic makes a call invalid that would take the completions of traffic beside it, or change its memory.
+// keepOffTraffic makes a call invalid that would disturb the completions, memory or objects of traffic beside it.
 func (m *model) keepOffTraffic(objects ...*object) {
 	m.invalid = m.invalid || m.beside && slices.ContainsFunc(objects, func(o *object) bool { return o != nil && o.own })
 }

@@ -147,3 +147,17 @@ func TestTrafficIsNotPausedOnADriverThatDoesNotResumeIt(t *testing.T) {
 	_, valid = Book{Waived: []string{resumeRule}}.Judge(steps)
 	assert.False(t, valid)
 }
+
+func TestTheObjectsOfTrafficAreNotDestroyedEvenInVain(t *testing.T) {
+	for text, want := range map[string]bool{
+		"a: [destroy_cq]": false, "a: [dealloc_pd]": false, "b: [destroy_qp]": false, "b: [dereg_mr]": false,
+		"a: [create_cq: c, destroy_cq: {cq: c}]":                          true,
+		"a: [alloc_pd: p, reg_mr: {name: r, pd: p}, dealloc_pd: {pd: p}]": true,
+	} {
+		steps := stepsOf(t, text)
+		_, alone := Book{}.Judge(steps)
+		assert.True(t, alone, text)
+		_, beside := Book{}.Judge([]scenarios.Step{steps[0], {Traffic: &scenarios.Traffic{}, During: steps[1:]}})
+		assert.Equal(t, want, beside, text)
+	}
+}
