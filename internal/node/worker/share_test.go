@@ -123,21 +123,21 @@ func failedMember(t *testing.T, a, b *side) {
 	healthy := connect("healthy", a, b, onSRQ(share))
 	flushed := connect("flushed", a, b, settings{share: share})
 	misread := connect("misread", a, b, settings{share: share, srq: true, op: new(ibv.OpRead)})
-	var seen []results.Observation
 	undisturbed(healthy, func() {
+		// A slow sender leaves receives to be flushed. rxe never flushes those that are posted after the error.
+		flushed.from.flow.Rate = 5
 		wait := flushed.start(0)
-		flushed.awaitTraffic(5)
+		flushed.awaitTraffic(1)
 		flushed.stage(flushed.to, scenarios.FaultQPError)
-		// rxe flushes in the background, and the sender's failure would end this side's flow before that.
-		for deadline := time.Now().Add(callTimeout); len(seen) == 0 && time.Now().Before(deadline); {
-			seen = b.takeFailures()
-		}
+		assert.True(t, wait().to.Failed)
+		flushed.renew(false)
+		flushed.from.flow.Rate = 0
 		flushed.stage(flushed.from, scenarios.FaultQPError)
-		wait()
+		assert.True(t, flushed.start(1)().from.Failed)
 		flushed.renew(false)
 		carry(20, flushed)
 	})
-	assert.Equal(t, []string{"flushed"}, steps(append(seen, b.takeFailures()...)))
+	assert.Equal(t, []string{"flushed"}, steps(b.takeFailures()))
 
 	undisturbed(healthy, func() {
 		misread.stage(misread.from, scenarios.FaultBadRKey)
