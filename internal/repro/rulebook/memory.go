@@ -101,7 +101,8 @@ func (m *model) local() span {
 
 func (m *model) fill() {
 	at := m.local()
-	m.invalid = m.invalid || !at.fits() || at.of.presence == perhaps || m.beside && at.of.own
+	m.invalid = m.invalid || !at.fits() || at.of.presence == perhaps
+	m.keepOffTraffic(at.of)
 	m.disturb()
 	at.store(store{known: true, pattern: optional.Or(m.call.Pattern, 1), skip: int64(m.call.Skip)})
 }

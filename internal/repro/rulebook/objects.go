@@ -207,7 +207,8 @@ func (m *model) resizeCQ() {
 
 func (m *model) modifySRQ() {
 	srq := m.use(calls.SRQ, m.call.SRQ)
-	m.invalid = m.invalid || optional.Or(m.call.Receives, calls.LinkQueue) < calls.LinkQueue || srq.own && m.beside
+	m.invalid = m.invalid || optional.Or(m.call.Receives, calls.LinkQueue) < calls.LinkQueue
+	m.keepOffTraffic(srq)
 	// A limit above the size is an error, and the link's own SRQ may be small.
 	m.must("an SRQ can be armed, and resized to hold what is in it", m.handles(srq) && (!srq.own || m.call.Limit == nil))
 }
