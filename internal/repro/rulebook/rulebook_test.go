@@ -148,6 +148,25 @@ func TestTrafficIsNotPausedOnADriverThatDoesNotResumeIt(t *testing.T) {
 	assert.False(t, valid)
 }
 
+func TestARequestThatSQDMayHoldIsNotAwaitedOnADriverThatDoesNotResumeIt(t *testing.T) {
+	const (
+		pause  = "modify_qp: {state: sqd, notify_drained: true}, get_async_event: {event: SQ_DRAINED}, "
+		resume = "modify_qp: {state: rts}"
+		send   = "post_send: {size: 9}, "
+	)
+	book := Book{Waived: []string{resumeRule}}
+	for _, text := range []string{
+		"b: [post_recv]; a: [" + send + pause + resume + "]; b: [poll_cq]",
+		"b: [post_recv]; a: [" + pause + send + resume + "]; b: [poll_cq]",
+		"b: [post_recv]; a: [" + send + pause + resume + ", poll_cq]",
+	} {
+		assert.NotEqual(t, anything, lastCall(t, Book{}, text), text)
+		assert.Equal(t, anything, lastCall(t, book, text), text)
+	}
+	afterwards := "b: [post_recv]; a: [" + pause + resume + ", " + send + "sleep]; b: [poll_cq]"
+	assert.Equal(t, "poll_cq: {size: 9}", lastCall(t, book, afterwards))
+}
+
 func TestTheObjectsOfTrafficAreNotDestroyedEvenInVain(t *testing.T) {
 	for text, want := range map[string]bool{
 		"a: [destroy_cq]": false, "a: [dealloc_pd]": false, "b: [destroy_qp]": false, "b: [dereg_mr]": false,

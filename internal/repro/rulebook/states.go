@@ -123,7 +123,10 @@ func (m *model) arrive(qp *object, to string, peer *object) {
 		qp.peer, qp.fresh = peer, true
 	}
 	qp.draining, qp.notifies, qp.wasReady = to == "sqd", m.call.NotifyDrained, qp.wasReady || to == "rts"
-	if qp.state = to; !m.calm {
+	// A request from before SQD may not have started by then, and is held like one that was posted in it.
+	stranded := qp.state == "sqd" && slices.Contains(m.Waived, resumeRule) &&
+		slices.ContainsFunc(m.inFlight, func(r *request) bool { return r.qp == qp })
+	if qp.state = to; !m.calm || stranded {
 		m.giveUp()
 	}
 }
