@@ -105,13 +105,20 @@ func (m *model) deny(r *request) {
 	if r.fetches() {
 		r.local.forget()
 	}
-	failure := completion{
-		rule: rule, allowed: []string{ibv.RemoteAccess.String(), ibv.RemoteInvalid.String()}, sender: qp, of: r,
-	}
+	failure := r.turnedDown(rule, ibv.RemoteAccess.String(), ibv.RemoteInvalid.String())
 	if len(qp.receives)+len(peer.receives) == 0 && peer.srq == nil && qp.srq == nil && qp != peer {
 		failure.then = func() { m.doomed, qp.state, qp.broken, peer.state = false, "err", true, "" }
 	}
 	m.complete(qp.sendCQ, failure)
+}
+
+// turnedDown is the completion of a request that its responder fails. A QP that is its own peer enters the error state
+// as the responder, which may flush the request before the NAK arrives.
+func (r *request) turnedDown(rule string, statuses ...string) completion {
+	if r.qp == r.qp.peer {
+		statuses = append(statuses, flushed...)
+	}
+	return completion{rule: rule, allowed: statuses, sender: r.qp, of: r}
 }
 
 func (m *model) breakBoth(r *request, arrival completion, rule string, atSender, atReceiver ibv.Status) {
@@ -120,7 +127,7 @@ func (m *model) breakBoth(r *request, arrival completion, rule string, atSender,
 	} else if m.doom(r, rule) {
 		arrival.rule, arrival.allowed = rule, []string{atReceiver.String()}
 		m.complete(r.qp.peer.receiveCQ, arrival)
-		m.complete(r.qp.sendCQ, completion{rule: rule, allowed: []string{atSender.String()}, sender: r.qp, of: r})
+		m.complete(r.qp.sendCQ, r.turnedDown(rule, atSender.String()))
 	}
 }
 

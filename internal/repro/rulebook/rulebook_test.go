@@ -125,6 +125,14 @@ func TestAProgramsOwnMistakesAreInvalid(t *testing.T) {
 	}
 }
 
+func TestAQPThatIsItsOwnPeerMayFlushTheRequestThatItTurnsDown(t *testing.T) {
+	const text = "b: [reg_mr: r, create_qp: q, modify_qp: {qp: q, state: init}, " +
+		"modify_qp: {qp: q, state: rtr, peer: q}, modify_qp: {qp: q, state: rts}, " +
+		"post_send: {qp: q, op: read, remote: r, remote_offset: -8}, poll_cq]"
+	assert.Equal(t, "poll_cq: {allow: [IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR]}",
+		lastCall(t, Book{}, text))
+}
+
 func TestAWaivedRuleIsNotJudged(t *testing.T) {
 	steps := stepsOf(t, "a: [modify_qp: {state: rtr}]")
 	judged, _ := Book{}.Judge(steps)
