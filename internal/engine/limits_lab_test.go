@@ -3,6 +3,7 @@
 package engine_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -23,9 +24,17 @@ func TestLimitsOnRXE(t *testing.T) {
 
 	p.Diagnose = diagnose.WithProbes
 	c := judged(t, p, written(t, `
-- connect: {timeout: 17}
+- connect: {timeout: 18}
 - fault: {kind: switch, side: a, nth: 3}
-- traffic: {iters: 5, pattern: pingpong, max_latency_p99: 400ms}`))
+- traffic: {iters: 5, pattern: pingpong, max_latency_p99: 900ms}`))
 	require.Equal(t, results.VerdictFail, c.Verdict, why(c))
 	assert.Equal(t, results.CausePacketLoss, c.Cause)
+
+	// The answers come late, as from a guest that waits for the CPU, and none is lost.
+	c = judged(t, p, written(t, `
+- connect: {timeout: 14}
+- fault: {kind: switch, side: a, delay: 150ms}
+- traffic: {op: write, iters: 5, min_bandwidth: 100%}`))
+	require.Equal(t, results.CauseCPULimited, c.Cause, why(c))
+	assert.Contains(t, strings.Join(c.Findings[0].Evidence, "\n"), "packets were sent again")
 }

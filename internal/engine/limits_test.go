@@ -26,8 +26,9 @@ func misses(c results.Case) (all []string) {
 func testLimits(t *testing.T, shared *engine.Testbed) {
 	p := new(*shared)
 	p.Diagnose = diagnose.WithProbes
+	// With this timeout, a guest that waits for the CPU causes no retry to warn of.
 	c := judged(t, p, written(t, `
-- connect
+- connect: {timeout: 20}
 - traffic: {iters: 5, min_bandwidth: 1b/s}
 - traffic: {iters: 5, min_bandwidth: auto}
 - traffic: {iters: 5, pattern: pingpong, max_latency: 1h, max_latency_p99: 1h}

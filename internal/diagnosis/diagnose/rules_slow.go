@@ -20,7 +20,7 @@ import (
 // slowRules explain a missed limit. What caps a link for certain comes before what only may have held it back.
 var slowRules = []rule{
 	eitherSide(narrowLink), eitherSide(slowPort), eitherSide(slowSlot), smallMTU,
-	eitherSide(retried), eitherSide(paused), eitherSide(farFromDevice), busyCPU,
+	eitherSide(retried), eitherSide(paused), eitherSide(farFromDevice), slowSoftware, busySender,
 }
 
 func (o *Observations) whySlow() *finding {
@@ -233,6 +233,10 @@ func retried(o *Observations, side scenarios.Side) *finding {
 				fix(portCheck(o.Case.Endpoints.Get(end)), advice("Reseat or replace the cable."))
 		}
 	}
+	// A software device answers only when it gets the CPU, and a sender retries after a late answer as after none.
+	if f := slowSoftware(o); f != nil {
+		return f.because("packets were sent again, which follows from a late answer as well as from a loss")
+	}
 	return o.blame(results.CausePacketLoss, o.slowerEnd(), "Packets went unanswered, and were sent again.").
 		fix(advice("Look for loss on the path, or for a delay longer than the QP's timeout:"),
 			"verbstress diagnose --peer HOST")
@@ -271,9 +275,8 @@ func farFromDevice(o *Observations, side scenarios.Side) *finding {
 			command("numactl --cpunodebind=%s verbstress serve", *placed.DeviceNUMANode))
 }
 
-// busyCPU holds for a sender that never waited for its adapter, and for a software device that is too slow by itself.
-func busyCPU(o *Observations) *finding {
-	sender := o.Case.Failure.Side
+// slowSoftware holds for a software device that is too slow by itself.
+func slowSoftware(o *Observations) *finding {
 	for _, side := range []scenarios.Side{o.slowerEnd(), o.slowerEnd().Other()} {
 		if end := o.Case.Endpoints.Get(side); end.IsSoftware() && o.loopbackMisses(side) {
 			return o.blame(results.CauseCPULimited, side,
@@ -281,6 +284,12 @@ func busyCPU(o *Observations) *finding {
 				fix(advice("Free the host's CPUs, or set a limit that suits a device without hardware."))
 		}
 	}
+	return nil
+}
+
+// busySender holds for a sender that never waited for its device.
+func busySender(o *Observations) *finding {
+	sender := o.Case.Failure.Side
 	own := results.Traffic{Sides: results.Pair[results.Tally]{A: o.Case.Tallies.Get(sender)}}
 	if !o.Case.missedBandwidth() || !results.Measure(own).CPULimited {
 		return nil

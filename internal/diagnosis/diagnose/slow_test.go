@@ -99,6 +99,21 @@ func TestWhyACaseWasSlow(t *testing.T) {
 		"one slow adapter":        {func(o *Observations) { loopbacks(o, 97, 55) }, "unknown two"},
 		"one slow software node":  {func(o *Observations) { software(o); loopbacks(o, 97, 55) }, "cpu-limited two"},
 		"software on a slow path": {func(o *Observations) { software(o); loopbacks(o, 97, 97) }, "unknown one"},
+		"retries on a software node that is too slow by itself": {func(o *Observations) {
+			software(o)
+			loopbacks(o, 97, 55)
+			o.Counters.A = rose("completer_retry_err", 900, true)
+		}, "cpu-limited two"},
+		"retries between software nodes that are fast enough": {func(o *Observations) {
+			software(o)
+			loopbacks(o, 97, 97)
+			o.Counters.A = rose("completer_retry_err", 900, true)
+		}, "packet-loss one"},
+		"RNR waits, which slow a software node's loopback too": {func(o *Observations) {
+			software(o)
+			loopbacks(o, 55, 55)
+			o.Counters.A = rose("rcvd_rnr_err", 900, true)
+		}, "receiver-not-ready two"},
 		"a host that only just misses, on a path that is far slower": {func(o *Observations) {
 			software(o)
 			o.Case.Failure.Limit, o.Case.Failure.Wanted, o.Case.Failure.Measured = results.MaxLatency, 281e3, 151e6
