@@ -131,6 +131,11 @@ func (m *model) breakBoth(r *request, arrival completion, rule string, atSender,
 	}
 }
 
+// heldBySQD says whether a request may have to wait for its QP to go back to RTS.
+func (m *model) heldBySQD() bool {
+	return slices.ContainsFunc(m.inFlight, func(r *request) bool { return r.qp.state == "sqd" })
+}
+
 func (m *model) poll() {
 	c, cq := m.call, m.use(calls.CQ, m.call.CQ)
 	m.keepOffTraffic(cq)
@@ -141,8 +146,7 @@ func (m *model) poll() {
 	} else {
 		next.rule = "no completion comes that no request has earned"
 	}
-	held := slices.ContainsFunc(m.inFlight, func(r *request) bool { return r.qp.state == "sqd" })
-	if !m.must(next.rule, m.calm && m.handles(cq) && !held && (len(cq.due) > 0 || !m.doomed), next.allowed...) {
+	if !m.must(next.rule, m.calm && m.handles(cq) && !m.heldBySQD() && (len(cq.due) > 0 || !m.doomed), next.allowed...) {
 		c.Allow, c.Count, c.Wait = []string{calls.Any, calls.Stall}, new(unsureCount), new(unsureWait)
 		return
 	}
@@ -178,8 +182,7 @@ func (m *model) awaitCQEvent() {
 	const rule = "an armed CQ raises an event for its next completion"
 	cq := m.use(calls.CQ, m.call.CQ)
 	m.keepOffTraffic(cq)
-	held := slices.ContainsFunc(m.inFlight, func(r *request) bool { return r.qp.state == "sqd" })
-	if m.calm && cq.eventDue && !held && !slices.Contains(m.Waived, rule) {
+	if m.calm && cq.eventDue && !m.heldBySQD() && !slices.Contains(m.Waived, rule) {
 		m.call.Because = rule
 	} else {
 		m.call.Allow, m.call.Wait = []string{calls.Any}, new(unsureWait)

@@ -126,11 +126,18 @@ func TestAProgramsOwnMistakesAreInvalid(t *testing.T) {
 }
 
 func TestAQPThatIsItsOwnPeerMayFlushTheRequestThatItTurnsDown(t *testing.T) {
-	const text = "b: [reg_mr: r, create_qp: q, modify_qp: {qp: q, state: init}, " +
-		"modify_qp: {qp: q, state: rtr, peer: q}, modify_qp: {qp: q, state: rts}, " +
-		"post_send: {qp: q, op: read, remote: r, remote_offset: -8}, poll_cq]"
+	const (
+		toItself = "modify_qp: {qp: q, state: init}, modify_qp: {qp: q, state: rtr, peer: q}, " +
+			"modify_qp: {qp: q, state: rts}, "
+		denied = "b: [reg_mr: r, create_qp: q, " + toItself +
+			"post_send: {qp: q, op: read, remote: r, remote_offset: -8}, poll_cq]"
+		overlong = "b: [create_cq: sent, create_qp: {name: q, send_cq: sent}, " + toItself +
+			"post_recv: {qp: q}, post_send: {qp: q, size: 65}, poll_cq: {cq: sent}]"
+	)
 	assert.Equal(t, "poll_cq: {allow: [IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR]}",
-		lastCall(t, Book{}, text))
+		lastCall(t, Book{}, denied))
+	assert.Equal(t, "poll_cq: {cq: sent, allow: [IBV_WC_REM_INV_REQ_ERR, IBV_WC_WR_FLUSH_ERR]}",
+		lastCall(t, Book{}, overlong))
 }
 
 func TestAWaivedRuleIsNotJudged(t *testing.T) {
