@@ -89,7 +89,7 @@ func TestAPassingCaseWarnsOfRetries(t *testing.T) {
 	require.Len(t, c.Findings, 1, why(c))
 	assert.Equal(t, results.CausePacketLoss, c.Findings[0].Cause)
 
-	c = judged(t, p, written(t, "- connect: {}\n- traffic: {op: write, duration: 300ms}"))
+	c = judged(t, p, written(t, "- connect: {timeout: 20}\n- traffic: {op: write, duration: 300ms}"))
 	assert.Empty(t, c.Findings)
 	assert.True(t, c.Metrics.CPULimited)
 }
