@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"verbstress/internal/lab"
 	"verbstress/internal/lab/labtest"
 	"verbstress/results"
+	"verbstress/scenarios"
 )
 
 // slot is where the guests' workers look for a planted library, so that one boot serves for several.
@@ -55,6 +57,17 @@ func buildPlanted(t *testing.T, bug string) string {
 type labTestbed struct {
 	*siteTestbed
 	options Options
+	// replant puts back the bug that was planted last.
+	replant *func()
+}
+
+// renew plants the bug again in rebooted guests, which have lost the slot's contents.
+func (b labTestbed) renew(ctx context.Context, what renewal) error {
+	err := b.siteTestbed.renew(ctx, what)
+	if err == nil && what == renewGuests {
+		(*b.replant)()
+	}
+	return err
 }
 
 func bootLab(t *testing.T, preload string) labTestbed {
@@ -66,7 +79,7 @@ func bootLab(t *testing.T, preload string) labTestbed {
 	t.Cleanup(func() { assert.NoError(t, at.Close()) })
 	var options Options
 	options.Lab, options.Out, options.Log = &lab.Config{}, t.TempDir(), t.Output()
-	return labTestbed{&siteTestbed{Site: at}, options}
+	return labTestbed{&siteTestbed{Site: at}, options, new(func() {})}
 }
 
 // plant puts a bug, or none, into new workers.
@@ -75,18 +88,23 @@ func (b labTestbed) plant(t *testing.T, bug string) {
 	if bug != "" {
 		script += "; cp '" + buildPlanted(t, bug) + "' " + slot
 	}
-	for _, guest := range b.Lab.Nodes() {
-		labtest.Shell(t, guest, script)
+	*b.replant = func() {
+		for _, guest := range b.Lab.Nodes() {
+			labtest.Shell(t, guest, script)
+		}
+		require.NoError(t, b.Reconnect(t.Context()))
 	}
-	require.NoError(t, b.Reconnect(t.Context()))
+	(*b.replant)()
 }
 
 // hunt ends at the first finding, or after this many scenarios.
-func (b labTestbed) hunt(t *testing.T, scenarios int) *Hunted {
-	return b.huntFor(t, DrawTraffic, 1, scenarios)
+func (b labTestbed) hunt(t *testing.T, most int) *Hunted {
+	return b.huntFor(t, DrawTraffic, 1, most)
 }
 
-func (b labTestbed) huntFor(t *testing.T, draw Draw, seed uint64, scenarios int) *Hunted {
+// huntFor goes on past a kernel warning that single calls draw, and logs it instead of returning it. Such a warning is
+// a real defect of rxe, and never the work of a planted bug, which lies in the provider.
+func (b labTestbed) huntFor(t *testing.T, draw Draw, seed uint64, most int) *Hunted {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	defer cancel(nil)
 	limits, err := b.limits(ctx)
@@ -94,16 +112,25 @@ func (b labTestbed) huntFor(t *testing.T, draw Draw, seed uint64, scenarios int)
 	h := newHunter(newExperimenter(b, b.options), newGenerator(seed, limits))
 	h.shrinkTime, h.draw = 10*time.Minute, draw
 	h.recorder = func() engine.Recorder {
-		if h.Scenarios == scenarios {
+		if h.Scenarios == most {
 			cancel(errOutOfTime)
 		}
 		return nil
 	}
+	ofTheKernel := func(found *Reproducer) bool {
+		return draw == DrawCalls && found.Failure.Kind == scenarios.KindKernel
+	}
 	h.keep = func(found *Reproducer) error {
-		cancel(errOutOfTime)
-		return found.save(b.options, b.hosts)
+		err := found.save(b.options, b.hosts)
+		if ofTheKernel(found) {
+			t.Logf("the kernel warned by itself:\n%s", found.Scenario)
+		} else {
+			cancel(errOutOfTime)
+		}
+		return err
 	}
 	require.NoError(t, h.hunt(ctx))
+	h.Findings = slices.DeleteFunc(h.Findings, func(f *Finding) bool { return ofTheKernel(f.Reproducer) })
 	return h.Hunted
 }
 
